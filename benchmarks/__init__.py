@@ -1,0 +1,1 @@
+"""Benchmarks of speed and accuracy. Run each as `python -m benchmarks.<name>`."""

@@ -1,0 +1,1 @@
+"""Accuracy on sixteen posteriordb posteriors, beside CmdStan."""

@@ -1,0 +1,1 @@
+"""What the benchmarks share: backends, timing, scoring and tables."""

@@ -1,0 +1,1 @@
+"""Accuracy on five targets that are kept out of all tuning."""

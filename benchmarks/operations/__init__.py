@@ -1,0 +1,1 @@
+"""Times of what no peer covers, and how time and memory scale."""

@@ -1,0 +1,1 @@
+"""Honesty of the verdict on seeded random targets with known answers."""

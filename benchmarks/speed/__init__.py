@@ -1,0 +1,1 @@
+"""Every method beside its fastest peer, and beside the limit."""

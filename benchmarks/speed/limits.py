@@ -1,0 +1,116 @@
+"""The limit: a method's random numbers and density evaluations, and nothing else.
+
+These are plain float64 programs. Cheaper normals, or evaluation in blocks that fit
+the processor's cache, can come in under them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+
+from benchmarks.common.arrays import Array, load_backend
+from benchmarks.common.timing import Task
+from benchmarks.speed import settings
+from benchmarks.speed.peers.scipy import solve
+from benchmarks.speed.problems import Logistic, ManyLogistics, Problem
+from benchmarks.speed.stopping import loosest_tolerance
+
+
+def _jax_normals(key: Array, rows: int, dim: int) -> Array:
+    return import_module("jax").random.normal(key, (rows * dim,)).reshape(rows, dim)
+
+
+def _gradient(problem: Problem, backend: str) -> Callable[[Array], Array]:
+    if backend == "numpy":
+        return lambda theta: problem.value_and_grad(theta)[1]
+    log_density, _ = problem.bind(load_backend(backend))
+    library = import_module(backend)
+    if backend == "jax":
+        return library.grad(log_density)
+
+    def gradient(theta: Array) -> Array:
+        theta = theta.detach().requires_grad_()
+        return library.autograd.grad(log_density(theta), theta)[0]
+
+    return gradient
+
+
+def proposals(problem: Problem, backend: str) -> Task:
+    """Draw the proposals and evaluate them."""
+    log_density, _ = problem.bind(load_backend(backend))
+    shape = settings.PROPOSALS, problem.dim
+    if backend == "numpy":
+        return Task(lambda s: log_density(np.random.default_rng(s).normal(size=shape)))
+    jax = import_module("jax")
+
+    @jax.jit
+    def run(seed: int) -> tuple[Array, Array]:
+        points = _jax_normals(jax.random.key(seed), *shape)
+        return points, log_density(points)
+
+    return Task(run)
+
+
+def many_proposals(problem: ManyLogistics) -> Task:
+    """Draw and evaluate the proposals of every data set, on JAX."""
+    backend, jax = load_backend("jax"), import_module("jax")
+    x, y = (backend.array(values) for values in problem.data)
+
+    def evaluate(row: tuple[Array, Array, Array]) -> Array:
+        key, x, y = row
+        points = _jax_normals(key, settings.PROPOSALS, problem.dim)
+        return Logistic.log_density(backend.xp, points, x, y).sum()
+
+    @jax.jit
+    def run(x: Array, y: Array, seed: int) -> Array:
+        keys = jax.random.split(jax.random.key(seed), len(x))
+        return jax.lax.map(evaluate, (keys, x, y))
+
+    return Task(partial(run, x, y))
+
+
+def advi(problem: Problem, backend: str, steps: int) -> Task:
+    """Take one noisy gradient after another."""
+    gradient, library = _gradient(problem, backend), import_module(backend)
+
+    def step(theta: Array, noise: Array) -> tuple[Array, None]:
+        # Each step depends on the last, so that none is batched or dropped.
+        return 1e-6 * gradient(theta + noise), None
+
+    def on_torch(_: int) -> Array:
+        theta = library.zeros(problem.dim, dtype=library.float64)
+        for noise in library.randn(steps, problem.dim, dtype=library.float64):
+            theta, _ = step(theta, noise)
+        return theta
+
+    def on_jax(seed: int) -> Array:
+        noise = _jax_normals(library.random.key(seed), steps, problem.dim)
+        return library.lax.scan(step, noise[0], noise)[0]
+
+    return Task(library.jit(on_jax) if backend == "jax" else on_torch)
+
+
+def map_estimate(problem: Problem, backend: str, starts: int = 1) -> Task:
+    """Take as many gradients as SciPy needs, each for all the starts at once."""
+    gradient, count = _gradient(problem, backend), 1
+    rows = settings.mode_starts(problem.dim, starts)
+    init = load_backend(backend).array(rows if starts > 1 else rows[0])
+
+    def tune(goal: float) -> None:
+        nonlocal count
+        solver = partial(solve, problem, rows[0])
+        count = solver(loosest_tolerance(problem, lambda t: solver(t).x, goal)).nfev
+
+    if backend != "jax":
+        return Task(lambda _: [gradient(init) for _ in range(count)], tune=tune)
+    jax = import_module("jax")
+
+    @jax.jit
+    def repeat(theta: Array, count: int) -> Array:
+        return jax.lax.fori_loop(0, count, lambda _, x: 1e-6 * gradient(x), theta)
+
+    return Task(lambda _: repeat(init, count), tune=tune)

@@ -1,0 +1,30 @@
+"""The settings that both sides of a comparison share."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from benchmarks.common.arrays import Floats
+
+PATHS = 4
+JITTER = 2.0
+HISTORY = 6
+ELBO_DRAWS = 5
+ITERATIONS = 100
+PROPOSALS = 4000
+DRAWS = 1000
+
+JAX_ADVI_STEPS = 10_000
+TORCH_ADVI_STEPS = 500
+# The peers have no default step size: theirs decays between these two.
+FIRST_RATE, LAST_RATE = 0.05, 0.002
+
+MODE_HISTORY = 10
+MODE_ITERATIONS = 1000
+
+
+def mode_starts(dim: int, count: int) -> Floats:
+    """Give `[count, dim]` starts for an optimiser, the first at the origin."""
+    starts = np.random.default_rng(0).uniform(-JITTER, JITTER, (count, dim))
+    starts[0] = 0
+    return starts
