@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +22,7 @@ def parse_options() -> argparse.Namespace:
     add("--sizes", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
     add("--sides", nargs="+", choices=SIDES, default=SIDES)
     add("--rounds", type=int, default=5, help="the most turns that a side takes")
-    add("--no-first", action="store_true", help="leave out the first calls' table")
+    add("--no-first", action="store_true", help="time only later calls, for speed")
     add("--recompile", action="store_true", help="build and time Stan's programs anew")
     add("--json", type=Path, help="save the results here")
     add("--load", type=Path, help="report saved results, and time nothing")
@@ -33,13 +34,17 @@ def measure(options: argparse.Namespace, record: report.Record) -> Iterator[Row]
     """Add the chosen rows to the record, saving each so that a long run can stop."""
     if options.recompile:
         shutil.rmtree(cache_folder("stan"))
+    # Where first calls count, every worker must compile for itself.
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = str(options.no_first)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache_folder("jax"))
     for name in options.only:
         for size in COMPARISONS[name].sizes:
             if size in options.sizes:
-                record.rows.append(race(name, size, options.sides, options.rounds))
+                row = race(name, size, options.sides, options.rounds, options.no_first)
+                record.rows.append(row)
                 if options.json:
                     record.save(options.json)
-                yield record.rows[-1]
+                yield row
 
 
 def main() -> None:

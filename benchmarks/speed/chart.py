@@ -21,8 +21,9 @@ def draw(rows: Sequence[Row], path: Path) -> None:
     if not rows:
         raise SystemExit("no chart: no row has both our time and the peer's")
     canvas = Figure(figsize=(10, 1.1 + 0.24 * len(rows)), layout="constrained")
-    panels = canvas.subplots(1, len(PANELS), sharey=True)
-    for axes, (call, title) in zip(panels, PANELS.items(), strict=True):
+    calls = [call for call in PANELS if getattr(rows[0].ours, call)]
+    (panels,) = canvas.subplots(1, len(calls), sharey=True, squeeze=False)
+    for axes, call in zip(panels, calls, strict=True):
         gains = [ratio(getattr(r.peer, call), getattr(r.ours, call)) for r in rows]
         bars = axes.barh(
             range(len(rows)),
@@ -33,9 +34,11 @@ def draw(rows: Sequence[Row], path: Path) -> None:
         )
         axes.bar_label(bars, [figure(g) for g in gains], padding=3, fontsize=8)
         axes.axvline(1, color=INK, linewidth=0.8)
-        axes.set(title=title, xscale="log", xlabel="peer's time / ours")
+        axes.set(title=PANELS[call], xscale="log", xlabel="peer's time / ours")
         axes.set_xlim(min(1, *gains) / 2, max(2, *gains) * 2)
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_major_locator(
+            LogLocator(subs=(1, 3) if max(gains) < 300 else (1,))
+        )
         axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.spines[["top", "right", "left"]].set_visible(False)

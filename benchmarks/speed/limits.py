@@ -1,7 +1,6 @@
 """The limit: a method's random numbers and density evaluations, and nothing else.
 
-These are plain float64 programs. Cheaper normals, or evaluation in blocks that fit
-the processor's cache, can come in under them.
+These are plain float64 programs. Cheaper normals can come in under them.
 """
 
 from __future__ import annotations
@@ -18,6 +17,13 @@ from benchmarks.speed import settings
 from benchmarks.speed.peers.scipy import solve
 from benchmarks.speed.problems import Logistic, ManyLogistics, Problem
 from benchmarks.speed.stopping import loosest_tolerance
+
+# Blocks that stay in the processor's cache are much quicker than one large array.
+BLOCK_VALUES = 40_000
+
+
+def _block_rows(problem: Problem) -> int:
+    return BLOCK_VALUES // max(problem.dim, len(problem.data[0]))
 
 
 def _jax_normals(key: Array, rows: int, dim: int) -> Array:
@@ -42,17 +48,25 @@ def _gradient(problem: Problem, backend: str) -> Callable[[Array], Array]:
 def proposals(problem: Problem, backend: str) -> Task:
     """Draw the proposals and evaluate them."""
     log_density, _ = problem.bind(load_backend(backend))
-    shape = settings.PROPOSALS, problem.dim
+    rows = _block_rows(problem)
+    blocks = settings.PROPOSALS // rows
+
+    def on_numpy(seed: int) -> list[Array]:
+        draw = partial(np.random.default_rng(seed).standard_normal, (rows, problem.dim))
+        return [log_density(draw()) for _ in range(blocks)]
+
     if backend == "numpy":
-        return Task(lambda s: log_density(np.random.default_rng(s).normal(size=shape)))
+        return Task(on_numpy)
     jax = import_module("jax")
 
     @jax.jit
-    def run(seed: int) -> tuple[Array, Array]:
-        points = _jax_normals(jax.random.key(seed), *shape)
-        return points, log_density(points)
+    def on_jax(seed: int) -> Array:
+        keys = jax.random.split(jax.random.key(seed), blocks)
+        return jax.lax.map(
+            lambda key: log_density(_jax_normals(key, rows, problem.dim)), keys
+        )
 
-    return Task(run)
+    return Task(on_jax)
 
 
 def many_proposals(problem: ManyLogistics) -> Task:
@@ -76,6 +90,7 @@ def many_proposals(problem: ManyLogistics) -> Task:
 def advi(problem: Problem, backend: str, steps: int) -> Task:
     """Take one noisy gradient after another."""
     gradient, library = _gradient(problem, backend), import_module(backend)
+    rows = _block_rows(problem)
 
     def step(theta: Array, noise: Array) -> tuple[Array, None]:
         # Each step depends on the last, so that none is batched or dropped.
@@ -87,9 +102,12 @@ def advi(problem: Problem, backend: str, steps: int) -> Task:
             theta, _ = step(theta, noise)
         return theta
 
+    def block(theta: Array, key: Array) -> tuple[Array, None]:
+        return library.lax.scan(step, theta, _jax_normals(key, rows, problem.dim))
+
     def on_jax(seed: int) -> Array:
-        noise = _jax_normals(library.random.key(seed), steps, problem.dim)
-        return library.lax.scan(step, noise[0], noise)[0]
+        keys = library.random.split(library.random.key(seed), steps // rows)
+        return library.lax.scan(block, np.zeros(problem.dim), keys)[0]
 
     return Task(library.jit(on_jax) if backend == "jax" else on_torch)
 

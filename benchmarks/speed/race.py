@@ -49,7 +49,9 @@ class Row:
     limit: Result
 
 
-def race(name: str, size: str, sides: Sequence[str], rounds: int) -> Row:
+def race(
+    name: str, size: str, sides: Sequence[str], rounds: int, no_first: bool
+) -> Row:
     """Time each side's first call, then its later calls in turns."""
     comparison = comparisons.COMPARISONS[name]
     score = getattr(PROBLEMS[size](), comparison.score)
@@ -65,7 +67,9 @@ def race(name: str, size: str, sides: Sequence[str], rounds: int) -> Row:
             try:
                 builder = f"{comparisons.__name__}:build"
                 worker.load(builder, size, *getattr(comparison, side))
-                result.first, result.megabytes = worker.first()
+                first = worker.first()
+                if not no_first:
+                    result.first, result.megabytes = first
                 if side == "ours":
                     goal = score(worker.read())
                 worker.tune(goal)
