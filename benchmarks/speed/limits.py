@@ -19,11 +19,11 @@ from benchmarks.speed.problems import Logistic, ManyLogistics, Problem
 from benchmarks.speed.stopping import loosest_tolerance
 
 # Blocks that stay in the processor's cache are much quicker than one large array.
-BLOCK_VALUES = 40_000
+BLOCK_ROWS, BLOCK_VALUES = 500, 40_000
 
 
 def _block_rows(problem: Problem) -> int:
-    return BLOCK_VALUES // max(problem.dim, len(problem.data[0]))
+    return min(BLOCK_ROWS, BLOCK_VALUES // problem.dim)
 
 
 def _jax_normals(key: Array, rows: int, dim: int) -> Array:
@@ -56,6 +56,9 @@ def proposals(problem: Problem, backend: str) -> Task:
         return [log_density(draw()) for _ in range(blocks)]
 
     if backend == "numpy":
+        # Once glibc has freed a large array it keeps smaller ones' pages, rather than
+        # faulting them in again for every temporary.
+        np.empty(30_000_000, dtype=np.uint8)
         return Task(on_numpy)
     jax = import_module("jax")
 
