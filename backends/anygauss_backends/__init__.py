@@ -1,0 +1,1 @@
+"""The backends that come with anygauss. Each module defines `backend`."""

@@ -1,0 +1,173 @@
+"""JAX: each method is one cached, compiled program."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from anygauss.backend import Array, Backend, Container, Distribution, Shape
+from anygauss_backends import _jax_cache
+from anygauss_backends._shared import amended
+
+_ODD_CONSTANTS = np.array([0x9E3779B1, 0x85EBCA6B], np.uint32)
+
+
+def _take(x: Array, indices: Array, axis: int = 0) -> Array:
+    return jnp.take(x, indices, axis=axis, mode="clip")
+
+
+class JaxBackend(Backend):
+    """The backend for `jax.Array`. Computation follows the data's own placement."""
+
+    name = "jax"
+    xp = amended(jnp, vecdot=lambda x, y: jnp.sum(x * y, axis=-1), take=_take)
+    support_errors = ()  # What is raised while tracing concerns every row.
+    differentiates = True
+    vectorizes = True
+    compiles = True
+    call = staticmethod(_jax_cache.call)
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, jax.Array)
+
+    def device_of(self, array: Array) -> None:
+        return None
+
+    def is_host(self, device: Any) -> bool:
+        return bool(jax.default_backend() == "cpu")
+
+    def is_concrete(self, array: Array) -> bool:
+        return not isinstance(array, jax.core.Tracer)
+
+    def default_dtype(self, device: Any) -> Any:
+        return jax.dtypes.canonicalize_dtype(float)
+
+    def array(self, values: Any, dtype: Any, device: Any) -> Array:
+        if not self.owns(values):
+            return jax.device_put(np.asarray(values, dtype))  # This compiles nothing.
+        return values if dtype in (None, values.dtype) else values.astype(dtype)
+
+    def copy(self, array: Array) -> Array:
+        return array
+
+    def to_numpy(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def flatten(
+        self, tree: Any, is_leaf: Callable[[Any], bool] | None = None
+    ) -> tuple[list[Any], Hashable]:
+        leaves, structure = jax.tree.flatten(
+            tree, lambda node: node is None or bool(is_leaf and is_leaf(node))
+        )
+        return leaves, structure
+
+    def unflatten(self, structure: Any, leaves: Sequence[Any]) -> Any:
+        return structure.unflatten(leaves)
+
+    def paths(self, structure: Any) -> list[tuple[Hashable, ...]]:
+        numbered = structure.unflatten(range(structure.num_leaves))
+        return [
+            tuple(getattr(key, key.__match_args__[0]) for key in path)
+            for path, _ in jax.tree.leaves_with_path(numbered)
+        ]
+
+    def seed(self, rng: Any) -> Any:
+        if self.owns(rng):
+            return rng
+        return np.array(divmod(super().seed(rng), 2**32), np.uint32)
+
+    def random(
+        self,
+        distribution: Distribution,
+        seed: Any,
+        stream: tuple[Any, ...],
+        shape: Shape,
+        dtype: Any,
+        device: Any,
+    ) -> Array:
+        # Philox gives independent streams for any distinct keys, so a cheap mix will
+        # do where `fold_in` would compile a second generator.
+        words = _key_words(seed)
+        for part in stream:
+            words = words[::-1] * _ODD_CONSTANTS + (jnp.uint32(part) + 1)
+        key = jax.random.wrap_key_data(words, impl="philox4x32")
+        draw = jax.random.normal if distribution == "normal" else jax.random.uniform
+        # Flat compiles faster, and single precision is ample for Monte Carlo.
+        return draw(key, (math.prod(shape),), jnp.float32).astype(dtype).reshape(shape)
+
+    random_rows = random  # A counter-based generator's first values are always alike.
+
+    def vectorize(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return jax.vmap(function)
+
+    def value_and_grad(
+        self, function: Callable[[Array], Array], rows: Array
+    ) -> tuple[Array, Array]:
+        values, pull_back = jax.vjp(function, rows)
+        return values, pull_back(jnp.ones_like(values))[0]
+
+    def may_cut_graph(self, function: Callable[[Array], Array], rows: Array) -> bool:
+        program = str(jax.make_jaxpr(function)(rows))
+        return "stop_gradient" in program or "custom_vjp" in program
+
+    def loop(self, keep_going: Any, step: Any, state: Any) -> Any:
+        return jax.lax.while_loop(keep_going, step, state)
+
+    def scan(self, step: Any, state: Any, steps: int) -> Any:
+        return jax.lax.scan(step, state, jnp.arange(steps))
+
+    def when(self, needed: Array, compute: Any, other: Any) -> Any:
+        return jax.lax.cond(needed, compute, lambda: other)
+
+    def map_blocks(self, function: Any, rows: Array, size: int) -> tuple[Array, ...]:
+        # Equal blocks, the last one padded, so that `function` is compiled once.
+        total = len(rows)
+        blocks = -(-total // size)
+        size = -(-total // blocks)
+        padded = jnp.concat([rows, rows[: blocks * size - total]])
+        results = jax.lax.map(function, padded.reshape(blocks, size, *rows.shape[1:]))
+        return tuple(r.reshape(blocks * size, *r.shape[2:])[:total] for r in results)
+
+    # Unlike a batched product, these fuse with their neighbours.
+
+    def matvec(self, matrix: Array, vector: Array) -> Array:
+        return jnp.sum(matrix * vector[..., None, :], axis=-1)
+
+    def vecmat(self, vector: Array, matrix: Array) -> Array:
+        return jnp.sum(vector[..., None] * matrix, axis=-2)
+
+    def largest(self, values: Array, k: int) -> Array:
+        # Only single precision has a fast kernel on the CPU.
+        return jax.lax.top_k(values.astype(jnp.float32), k)[1].astype(int)
+
+    def scatter(self, array: Array, indices: Array, values: Array) -> Array:
+        return jnp.put_along_axis(array, indices, values, axis=-1, inplace=False)
+
+    def put_row(self, matrix: Array, index: Array, row: Array) -> Array:
+        members = np.indices(index.shape, sparse=True)
+        return matrix.at[(*members, index)].set(
+            row, mode="promise_in_bounds", unique_indices=True
+        )
+
+
+def _key_words(key: Array) -> Array:
+    """Give two 32-bit words for a key, be it typed or raw."""
+    if jnp.issubdtype(key.dtype, jnp.integer) and key.shape == ():
+        return jnp.array([0, 1], jnp.uint32) * key.astype(jnp.uint32)
+    words = jax.random.key_data(key)
+    if words.ndim != 1:
+        raise ValueError(f"rng must be one key, got keys of shape {words.shape[:-1]}")
+    return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
+
+
+for _result in Container.__subclasses__():
+    jax.tree_util.register_pytree_node(
+        _result,
+        lambda result: ((result._arrays,), result._static),
+        lambda static, children, kind=_result: kind._assemble(static, *children),
+    )
+
+backend = JaxBackend()

@@ -1,0 +1,123 @@
+"""Torch: `vmap` over rows, then one pass of autograd."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import array_api_compat.torch
+import numpy as np
+import torch
+
+from anygauss.backend import Array, Backend, Distribution, Shape
+from anygauss_backends._shared import amended, put_row_in_place, stream_seed
+
+_compat: Any = array_api_compat.torch
+
+
+def _maximum(x: Array, y: Any) -> Array:
+    return x.clamp(min=y)
+
+
+def _minimum(x: Array, y: Any) -> Array:
+    return x.clamp(max=y)
+
+
+class TorchBackend(Backend):
+    """The backend for `torch.Tensor`."""
+
+    name = "torch"
+    xp = amended(
+        _compat,
+        vecdot=lambda x, y: (x * y).sum(-1),
+        maximum=_maximum,
+        minimum=_minimum,
+        where=torch.where,
+        isfinite=lambda x: x.abs() < torch.inf,
+        take=lambda x, indices, axis=0: x.index_select(axis, indices),
+    )
+    support_errors = (*Backend.support_errors, torch.linalg.LinAlgError)
+    vectorize_errors = (RuntimeError,)
+    differentiates = True
+    vectorizes = True
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def is_host(self, device: Any) -> bool:
+        return bool((device or torch.get_default_device()).type == "cpu")
+
+    def array(self, values: Any, dtype: Any, device: Any) -> Array:
+        if isinstance(values, np.ndarray):
+            values = values.copy()  # Torch takes no read-only or reversed array.
+        return torch.as_tensor(values, dtype=dtype, device=device)
+
+    def copy(self, array: Array) -> Array:
+        return array.clone()
+
+    def detach(self, array: Array) -> Array:
+        return array.detach()
+
+    def to_numpy(self, array: Array) -> Array:
+        return array.numpy(force=True)
+
+    @contextmanager
+    def scope(self, device: Any) -> Iterator[None]:
+        # Tensors made in inference mode could never enter autograd.
+        with super().scope(device), torch.inference_mode(False), torch.no_grad():
+            yield
+
+    def seed(self, rng: Any) -> Any:
+        if isinstance(rng, torch.Generator):
+            return int(torch.randint(2**62, (), generator=rng, device=rng.device))
+        return super().seed(rng)
+
+    def random(
+        self,
+        distribution: Distribution,
+        seed: Any,
+        stream: tuple[Any, ...],
+        shape: Shape,
+        dtype: Any,
+        device: Any,
+    ) -> Array:
+        device = device or torch.get_default_device()
+        generator = torch.Generator(device).manual_seed(stream_seed(seed, stream))
+        draw = torch.randn if distribution == "normal" else torch.rand
+        # Single precision is several times as fast, and ample for Monte Carlo.
+        values = draw(shape, generator=generator, dtype=torch.float32, device=device)
+        return values.to(dtype)
+
+    def vectorize(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return torch.vmap(function)
+
+    def value_and_grad(
+        self, function: Callable[[Array], Array], rows: Array
+    ) -> tuple[Array, Array]:
+        with torch.enable_grad():
+            rows = rows.detach().requires_grad_()
+            values = function(rows)
+            if not values.requires_grad:
+                return values, torch.zeros_like(rows)
+            # Unlike `backward`, this leaves the user's own `.grad` alone. The graph
+            # is retained because a part of it may be the user's, and be met again.
+            (gradient,) = torch.autograd.grad(
+                values.sum(), rows, retain_graph=True, materialize_grads=True
+            )
+        return values.detach(), gradient
+
+    def solve_positive(self, matrix: Array, rows: Array) -> Array:
+        # The checked form waits for the GPU.
+        return torch.linalg.solve_ex(matrix, rows.mT).result.mT
+
+    def largest(self, values: Array, k: int) -> Array:
+        return values.topk(k).indices
+
+    def scatter(self, array: Array, indices: Array, values: Array) -> Array:
+        return array.scatter(-1, indices, values)
+
+    def put_row(self, matrix: Array, index: Array, row: Array) -> Array:
+        counting = torch.arange(index.numel(), device=index.device)
+        return put_row_in_place(matrix.contiguous(), index, row, counting)
+
+
+backend = TorchBackend()

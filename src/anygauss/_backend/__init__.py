@@ -1,0 +1,1 @@
+"""Layer 1: what anygauss asks of an array library."""

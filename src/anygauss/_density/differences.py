@@ -1,0 +1,89 @@
+"""Central differences whose steps follow each coordinate's own scale."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from anygauss._backend.ops import Ops
+from anygauss._backend.protocol import Array
+
+_ELEMENTS_AT_ONCE = 2**20
+_CALIBRATION_ROUNDS = 10
+
+
+def central_differences(
+    ops: Ops,
+    function: Callable[[Array], Array],
+    theta: Array,
+    value: Array,
+    noise: Array,
+    spacing: Array | None,
+) -> tuple[Array, Array]:
+    """Difference a function at `[..., n, d]` rows.
+
+    Args:
+        function: `[..., m, d]` to `[..., m]`, -inf outside the support.
+        value: Its values at `theta`, `[..., n]`.
+        noise: Their absolute errors.
+        spacing: The steps to take, `[..., n, d]`. `None` searches for them.
+
+    Returns:
+        The gradients, and better steps for the next call nearby.
+    """
+    xp = ops.xp
+    if spacing is not None:
+        return _measure(ops, function, theta, value, noise, spacing)
+    spacing = ops.eps ** (1 / 3) * xp.maximum(xp.abs(theta), 1.0)
+    for _ in range(_CALIBRATION_ROUNDS):
+        gradient, better = _measure(ops, function, theta, value, noise, spacing)
+        settled = (better < 30 * spacing) & (spacing < 10 * better)
+        spacing = better
+        if xp.all(settled | ~xp.isfinite(value)[..., None]):
+            break
+    return gradient, spacing
+
+
+def _measure(
+    ops: Ops,
+    function: Callable[[Array], Array],
+    theta: Array,
+    value: Array,
+    noise: Array,
+    spacing: Array,
+) -> tuple[Array, Array]:
+    xp, size = ops.xp, ops.xp.abs(theta)
+    spacing = xp.maximum(spacing, 2 * ops.eps * size)
+    step = (theta + spacing) - theta  # The step that rounding really takes.
+    above, below = _neighbours(ops, function, theta, step)
+    rise, fall = above - value[..., None], value[..., None] - below
+    inside = xp.isfinite(above) & xp.isfinite(below)
+    # Beside a boundary, one side must do.
+    change = xp.where(inside, (rise + fall) / 2, ops.finite(rise, fall))
+
+    # The second difference should be noise^(2/3), unless that would drown in the
+    # noise. Where the density is linear, the first difference limits the step.
+    noise = noise[..., None]
+    root = noise ** (1 / 3)
+    bend = xp.abs(rise - fall) / xp.maximum(root * root, 30 * noise)
+    slope = xp.abs(change) / xp.maximum(root, noise / ops.eps ** (1 / 3))
+    excess = ops.clip(xp.maximum(xp.sqrt(bend), slope), 1e-3, 1e6)
+    better = step / xp.where(inside, excess, 16.0)
+    return change / step, xp.minimum(better, xp.maximum(size, 1.0) * 1e10)
+
+
+def _neighbours(
+    ops: Ops, function: Callable[[Array], Array], theta: Array, step: Array
+) -> tuple[Array, Array]:
+    """Evaluate a step up and a step down along each axis, a few axes at a time."""
+    xp, (*lead, rows, dim) = ops.xp, theta.shape
+    at_once = max(1, _ELEMENTS_AT_ONCE // (2 * math.prod(theta.shape)))
+    axes, blocks = ops.arange(dim), []
+    ends = xp.stack([theta + step, theta - step], axis=-2)[..., None, :]
+    for start in range(0, dim, at_once):
+        moved = axes[start : min(start + at_once, dim), None] == axes
+        points = xp.where(moved, ends, theta[..., None, None, :])
+        values = function(xp.reshape(points, (*lead, -1, dim)))
+        blocks.append(xp.reshape(values, (*lead, rows, 2, moved.shape[0])))
+    both = xp.concat(blocks, axis=-1)
+    return both[..., 0, :], both[..., 1, :]

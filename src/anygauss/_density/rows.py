@@ -1,0 +1,219 @@
+"""Calling the user's functions on `[n, d]` rows, for one data set."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anygauss._backend.protocol import Array, Shape
+from anygauss._density.pullback import pull_back
+from anygauss._density.target import Model
+from anygauss._positions.layout import Layout, type_name
+from anygauss._positions.transform import Transform
+
+
+class Calling(NamedTuple):
+    """How a target is called. Hashable, and so part of a compiled program's key."""
+
+    layout: Layout
+    batched: bool
+    noise: float
+    batch_size: int
+    jacobian: bool = True
+
+
+class Rows:
+    """Evaluates rows, with NaN for those at which the user's function fails.
+
+    Attributes:
+        forgiving: Whether a support error marks its row. If not, it propagates.
+        eps: The rounding unit of the least precise value seen.
+    """
+
+    def __init__(self, calling: Calling, model: Model) -> None:
+        self.calling, self.model = calling, model
+        self.transform = Transform(calling.layout, model.constraints)
+        self.ops = calling.layout.ops
+        self.backend, self.xp = self.ops.backend, self.ops.xp
+        self.forgiving, self.eps = True, self.ops.eps
+        self._vectorized = self.backend.vectorizes
+
+    def values(self, theta: Array) -> Array:
+        """Give the log densities, `[n]`."""
+        parameters, log_jacobian = self._constrain(theta)
+        (values,) = self._map(self._value, parameters, lambda _: [()])
+        return values if log_jacobian is None else values + log_jacobian
+
+    def values_and_gradients(self, theta: Array) -> tuple[Array, Array]:
+        """Give them with their gradients, the user's or else autodiff's."""
+        if self.model.value_and_grad is None:
+            return self.backend.value_and_grad(self.values, theta)
+        parameters, log_jacobian = self._constrain(theta)
+        values, *gradients = self._map(
+            self._value_and_grad,
+            parameters,
+            lambda leaves: [(), *(tuple(leaf.shape[1:]) for leaf in leaves)],
+        )
+        gradient = pull_back(self.transform, theta, gradients, self.calling.jacobian)
+        return values if log_jacobian is None else values + log_jacobian, gradient
+
+    def _constrain(self, theta: Array) -> tuple[list[Array], Array | None]:
+        """Give finite parameters, and what to add: NaN where a row overflowed."""
+        xp, rows = self.xp, theta.shape[0]
+        parameters, log_jacobian = self.transform.forward(theta)
+        if not self.transform.bounded:
+            return parameters, None
+        added: Any = (
+            log_jacobian if self.calling.jacobian else self.ops.full((rows,), 0)
+        )
+        for rank in self.transform.bounded:
+            leaf = parameters[rank]
+            finite = xp.isfinite(leaf)
+            if not (self._can_read() and xp.all(finite)):
+                parameters[rank] = xp.where(finite, leaf, 1.0)
+                flat = xp.reshape(finite, (rows, math.prod(leaf.shape[1:])))
+                added = xp.where(xp.all(flat, axis=-1), added, math.nan)
+        return parameters, added
+
+    def _can_read(self) -> bool:
+        # A library that vectorises may be mapping these very rows over data sets.
+        return self.ops.reads_freely and not self.backend.vectorizes
+
+    def _map(
+        self,
+        function: Callable[[Sequence[Array], Shape], list[Array]],
+        parameters: list[Array],
+        shapes_of: Callable[[list[Array]], list[Shape]],
+    ) -> list[Array]:
+        """Apply `function` to all rows at once if it can be, splitting where it fails."""
+        backend, rows = self.backend, parameters[0].shape[0]
+        # Mapping has a fixed cost, which a single row does not repay.
+        mapped = self._vectorized and (rows > 1 or backend.compiles)
+        if not (self.calling.batched or mapped):
+            return self._loop(function, parameters, shapes_of)
+
+        errors = backend.support_errors if self.forgiving else ()
+        copies = [backend.copy(leaf) for leaf in parameters]  # The user may write.
+        try:
+            if self.calling.batched:
+                return function(copies, (rows,))
+            errors += backend.vectorize_errors
+            return backend.vectorize(lambda *row: function(row, ()))(*copies)
+        except errors:
+            pass
+
+        if not self.calling.batched and (rows <= 8 or not self.forgiving):
+            results = self._loop(function, parameters, shapes_of)
+            if self.xp.all(self.xp.isfinite(results[0])):
+                self._vectorized = False  # No row was to blame.
+            return results
+        if rows == 1:
+            return [self.ops.full((1, *s), math.nan) for s in shapes_of(parameters)]
+        halves = [
+            self._map(function, [leaf[half, ...] for leaf in parameters], shapes_of)
+            for half in (slice(None, rows // 2), slice(rows // 2, None))
+        ]
+        return [self.xp.concat(pair) for pair in zip(*halves, strict=True)]
+
+    def _loop(
+        self,
+        function: Callable[[Sequence[Array], Shape], list[Array]],
+        parameters: list[Array],
+        shapes_of: Callable[[list[Array]], list[Shape]],
+    ) -> list[Array]:
+        backend, results = self.backend, []
+        errors = backend.support_errors if self.forgiving else ()
+        columns = [backend.rows(backend.copy(leaf)) for leaf in parameters]
+        for row in zip(*columns, strict=True):
+            try:
+                results.append(function(row, ()))
+            except errors:
+                shapes = shapes_of(parameters)
+                results.append([self.ops.full(shape, math.nan) for shape in shapes])
+        return [backend.stack(column) for column in zip(*results, strict=True)]
+
+    def _value(self, parameters: Sequence[Array], lead: Shape) -> list[Array]:
+        model = self.model
+        value = model.log_density(self.transform.build(parameters, lead), *model.args)
+        if not lead and type(value) is np.float64 and self._takes_doubles:
+            return [value]  # The usual case in the one loop that runs row by row.
+        return [self._checked(value, lead, "log_density")]
+
+    @property
+    def _takes_doubles(self) -> bool:
+        return self.ops.dtype is _DOUBLE
+
+    def _value_and_grad(self, parameters: Sequence[Array], lead: Shape) -> list[Array]:
+        model: Any = self.model
+        result = model.value_and_grad(
+            self.transform.build(parameters, lead), *model.args
+        )
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError(
+                f"value_and_grad must return (value, gradient), got {type_name(result)}"
+            )
+        layout, name = self.calling.layout, "value_and_grad's gradient"
+        try:
+            gradients = layout.match(result[1], name)
+        except ValueError as error:
+            raise WrongResult(*error.args) from None
+        for rank, index in enumerate(layout.parameters):
+            if gradients[rank].shape != parameters[rank].shape:
+                raise WrongResult(
+                    f"{layout.locate(name, index)} must have the position's shape,"
+                    f" {tuple(parameters[rank].shape)}, got"
+                    f" {tuple(gradients[rank].shape)}"
+                )
+        # The user may hand back the same buffer every time.
+        value = self._checked(result[0], lead, "value_and_grad")
+        return [value, *map(self.backend.copy, gradients)]
+
+    def _checked(self, value: Any, lead: Shape, source: str) -> Array:
+        """Give a returned log density as an array of shape `lead`, or raise."""
+        ops, backend = self.ops, self.backend
+        if not backend.owns(value):
+            listed = lead and type(value) is list and not backend.differentiates
+            if not (isinstance(value, Real) or listed):
+                raise TypeError(
+                    f"{source} returned a {type_name(value)}, but the position is made"
+                    f" of {backend.name} arrays. To use another library, give init"
+                    " its arrays, or name it in Target(backend=...)."
+                )
+            value = ops.array(value)
+        if value.dtype != ops.dtype:
+            if self.xp.isdtype(value.dtype, "complex floating"):
+                raise TypeError(
+                    f"{source} returned dtype {value.dtype}, not a real one"
+                )
+            if self.xp.isdtype(value.dtype, "real floating"):
+                self.eps = max(self.eps, float(self.xp.finfo(value.dtype).eps))
+            value = ops.real(value)
+        shape = tuple(value.shape)
+        if shape != lead:
+            if shape[: len(lead)] != lead or math.prod(shape) != math.prod(lead):
+                raise WrongResult(_wrong_shape(source, shape, lead))
+            value = self.xp.reshape(value, lead)
+        return backend.copy(value)
+
+
+_DOUBLE = np.dtype("float64")
+
+
+class WrongResult(Exception):
+    """A `ValueError` on its way out, which must not pass for a support error."""
+
+
+def _wrong_shape(source: str, shape: Shape, lead: Shape) -> str:
+    if lead:
+        return (
+            f"with batched=True, {source} must return one value for each row: shape"
+            f" {lead}, got {shape}. Sum over the other axes only, or leave batched out."
+        )
+    return (
+        f"{source} must return a scalar, got shape {shape}. Is a sum missing? If it"
+        " takes a leading axis of positions, pass Target(batched=True)."
+    )

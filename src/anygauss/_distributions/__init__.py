@@ -1,0 +1,1 @@
+"""Layer 3, beside the density: Gaussians and importance weights."""

@@ -1,0 +1,82 @@
+"""From weighted rows to equally weighted ones. Log weights are `[..., n]`."""
+
+from __future__ import annotations
+
+import math
+
+from anygauss._backend.ops import Ops
+from anygauss._backend.protocol import Array
+
+
+def effective_size(ops: Ops, log_weights: Array) -> Array:
+    """Give (Σw)² / Σw², for log weights of which none is far above 0."""
+    weights = ops.xp.exp(log_weights)
+    return ops.xp.sum(weights, axis=-1) ** 2 / ops.dot(weights, weights)
+
+
+def systematic(ops: Ops, log_weights: Array, uniforms: Array) -> Array:
+    """Choose a row for each of the `[..., m]` uniforms, in random order.
+
+    Each row is chosen as near to its expected number of times as a whole number can be.
+    """
+    xp, (*lead, rows), draws = ops.xp, log_weights.shape, uniforms.shape[-1]
+    index = ops.counter(()).dtype
+    weights = xp.exp(log_weights - ops.logsumexp(log_weights)[..., None])
+    # Integer sums are exact in any order, so a weight of zero is never chosen.
+    running = xp.cumulative_sum(xp.astype(ops.finite(weights) * 2**30, index), axis=-1)
+    share = ops.real(running) / xp.maximum(ops.real(running[..., -1:]), 1.0)
+    # The low digits of a uniform are independent of its rank.
+    offset = (uniforms[..., :1] * 4096) % 1
+    chosen_so_far = xp.minimum(xp.astype(share * draws + offset, index), draws)
+
+    # The standard searches one row at a time, so lay the rows end to end.
+    member = xp.reshape(ops.arange(math.prod(lead)), (*lead, 1))
+    ends = xp.reshape(chosen_so_far + member * draws, (-1,))
+    order = xp.astype(xp.argsort(uniforms, axis=-1), index) + member * draws
+    found = xp.searchsorted(ends, xp.reshape(order, (-1,)), side="right")
+    local = xp.astype(xp.reshape(found, (*lead, draws)), index) - member * rows
+    return ops.clip(local, 0, rows - 1)
+
+
+def without_replacement(ops: Ops, log_weights: Array, uniforms: Array, n: int) -> Array:
+    """Choose `n` distinct rows, one after another, given a uniform for each row."""
+    xp = ops.xp
+    gumbel = -xp.log(-xp.log(xp.maximum(uniforms, 2.0**-25)))
+    return xp.argsort(-(log_weights + gumbel), axis=-1)[..., :n]
+
+
+def temper(ops: Ops, log_weights: Array, wanted: Array) -> Array:
+    """Raise the weights to the largest power, at most 1, that leaves this ESS."""
+    xp = ops.xp
+    shifted = log_weights - ops.finite(xp.max(log_weights, axis=-1, keepdims=True))
+
+    def bisect(
+        bracket: tuple[Array, Array], _: Array
+    ) -> tuple[tuple[Array, Array], None]:
+        low, high = bracket
+        middle = xp.sqrt(low * high)
+        enough = effective_size(ops, middle[..., None] * shifted) >= wanted
+        return (xp.where(enough, middle, low), xp.where(enough, high, middle)), None
+
+    bracket = xp.full_like(wanted, 1e-6), xp.ones_like(wanted)
+    (power, _), _ = ops.backend.scan(bisect, bracket, 9)
+    return power[..., None] * shifted
+
+
+def distinct(ops: Ops, rows: Array, uniforms: Array, n: int) -> tuple[Array, Array]:
+    """Choose `n` unequal rows of `[..., m, d]`, and say how many there were to choose from."""
+    xp = ops.xp
+    shuffled = xp.argsort(uniforms, axis=-1)
+    offsets = rows - rows[..., :1, :]
+    offsets = offsets / xp.maximum(
+        xp.max(xp.abs(offsets), axis=-2, keepdims=True), ops.tiny
+    )
+    keys = ops.take(xp.sum(offsets * ops.pattern(rows.shape[-1]), axis=-1), shuffled)
+    # Equal rows become neighbours, and the first of them to be drawn comes first.
+    order = xp.argsort(keys, axis=-1, stable=True)
+    keys = ops.take(keys, order)
+    first = xp.ones_like(keys[..., :1], dtype=xp.bool)
+    new = xp.concat([first, keys[..., 1:] != keys[..., :-1]], axis=-1)
+    turns = xp.sort(xp.where(new, order, keys.shape[-1] - 1), axis=-1)
+    turns = turns[..., : min(n, keys.shape[-1])]
+    return ops.take(shuffled, turns), xp.min(xp.count_nonzero(new, axis=-1))

@@ -1,0 +1,1 @@
+"""Layer 5: the methods, as pure functions of a `Problem`. None of them raises."""

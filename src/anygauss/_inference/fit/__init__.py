@@ -1,0 +1,1 @@
+"""`fit`, stage by stage: search, refine, weigh, move."""

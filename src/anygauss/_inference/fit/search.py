@@ -1,0 +1,155 @@
+"""Stage 1: find the modes, starting more paths for as long as new ones turn up."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from anygauss._backend.protocol import Array
+from anygauss._density.problem import Problem, Stream
+from anygauss._errors import Status
+from anygauss._inference import modes, proposals
+from anygauss._inference.starts import Spread
+from anygauss._optimize import inverse_hessian, lbfgs
+from anygauss._optimize.review import climb
+
+MOST_MODES = proposals.SLOTS - 1
+"""One slot is kept for the mean-field candidate."""
+
+_MOST_ROUNDS = 8
+_QUIET_ROUNDS = 2
+_HISTORY = 10
+_STOPPING = lbfgs.Stopping(max_iterations=200, tolerance=0.03, nudge=True)
+
+
+class Ends(NamedTuple):
+    """Where paths ended, `[..., n]`. A value of -inf marks an empty place.
+
+    Attributes:
+        scale: A cautious guess at the conditional sds there.
+    """
+
+    position: Array
+    value: Array
+    scale: Array
+    iterations: Array
+    status: Array
+
+
+class Found(NamedTuple):
+    """The search so far.
+
+    Attributes:
+        peaks: One end for each distinct mode, highest first.
+        first: The ends of the first round.
+        quiet: The rounds since the last new mode.
+        overflow: Whether a mode of some weight found no place among `peaks`.
+    """
+
+    peaks: Ends
+    first: Ends
+    quiet: Array
+    overflow: Array
+    rounds: Any
+
+
+def search(
+    problem: Problem, starts: Array, spread: Spread | None
+) -> tuple[Found, Array]:
+    """Climb from `[..., starts, d]`, or around `init`. Also says if modes may remain."""
+    ops, xp, lead = problem.ops, problem.xp, problem.lead
+    count = starts.shape[-2] if spread is None else 2 * spread.paths
+    origins = xp.broadcast_to(starts, (*lead, count, problem.dim))
+
+    def unsettled(found: Found) -> Array:
+        return found.quiet < _QUIET_ROUNDS
+
+    def one_round(found: Found) -> Found:
+        offsets = _offsets(problem, origins, spread, found)
+        path = lbfgs.start(problem, origins, offsets, _HISTORY)
+        status = xp.where(unsettled(found)[..., None], path.status, int(Status.STALLED))
+        path = climb(
+            problem, problem.density.slope, path._replace(status=status), _STOPPING
+        )
+        return _merge(problem, found, _ends(problem, path))
+
+    zero = ops.counter(lead)
+    start = Found(
+        _empty(problem, MOST_MODES), _empty(problem, count), zero, zero > 0, zero
+    )
+    found = problem.loop(
+        lambda found: unsettled(found) & (found.rounds < _MOST_ROUNDS), one_round, start
+    )
+    return found, found.overflow | (found.quiet == 0)
+
+
+def _offsets(
+    problem: Problem, origins: Array, spread: Spread | None, found: Found
+) -> Array:
+    """Jitter in mirrored pairs, so that paths fall on both sides of any divide."""
+    ops, xp, (*lead, count, dim) = problem.ops, problem.xp, origins.shape
+    half = -(-count // 2)
+    shape, index = (*lead, half, dim), xp.max(found.rounds)
+    uniforms = 2 * problem.random.uniform(Stream.JITTER, shape, index) - 1
+    mirrored = xp.concat([uniforms, -uniforms], axis=-2)[..., :count, :]
+    # Beside the paths asked for go as many scouts, which start further out.
+    jitter = 0.0 if spread is None else spread.jitter
+    first = ops.array([0.0] + [jitter] * (half - 1) + [3 * jitter] * (count - half))
+    # Later rounds cover the region that the known modes span, and more.
+    known = (found.peaks.value > -math.inf)[..., None]
+    distances = xp.abs(found.peaks.position - origins[..., :1, :])
+    reach = xp.max(xp.where(known, distances, 0.0), axis=-2, keepdims=True)
+    later = xp.maximum(1.5 * reach, 1.5 * jitter)
+    return mirrored * xp.where(index == 0, first[:, None], later)
+
+
+def _empty(problem: Problem, count: int) -> Ends:
+    ops, shape = problem.ops, (*problem.lead, count)
+    ones, zeros = ops.full((*shape, problem.dim), 1.0), ops.counter(shape)
+    return Ends(ones, ops.full(shape, -math.inf), ones, zeros, zeros)
+
+
+def _ends(problem: Problem, path: lbfgs.Path) -> Ends:
+    xp = problem.xp
+    curvature = inverse_hessian.column_squares(problem.ops, path.hessian)[1]
+    scale = xp.maximum(curvature, 1 / path.hessian.diagonal) ** -0.5
+    value = xp.where(path.status == int(Status.DIVERGED), -math.inf, path.value)
+    return Ends(path.position, value, scale, path.iterations, path.status)
+
+
+def _merge(problem: Problem, found: Found, ends: Ends) -> Found:
+    """Add a round's ends to the known modes."""
+    ops, xp, axis = problem.ops, problem.xp, len(problem.lead)
+    both = ops.join([found.peaks, ends], axis)
+    # Paths that were cut short, down a funnel or along a valley, each end somewhere
+    # else. Only the highest of them is worth a look.
+    converged = both.status == int(Status.CONVERGED)
+    highest = both.value == xp.max(both.value, axis=-1, keepdims=True)
+    priority = xp.where(converged | highest, both.value, -math.inf)
+    leaders = modes.group(problem, both.position, both.value, priority)
+    distinct = leaders == ops.arange(leaders.shape[-1])
+
+    # The scales are rough, so only a mode that is far lighter is given up unseen.
+    mass = xp.where(
+        distinct, both.value + xp.sum(xp.log(both.scale), axis=-1), -math.inf
+    )
+    matters = mass > xp.max(mass, axis=-1, keepdims=True) - 20 - 2 * problem.dim
+    order = xp.argsort(-xp.where(matters, mass, -math.inf), axis=-1)[..., :MOST_MODES]
+    peaks = ops.take(
+        both._replace(value=xp.where(matters, both.value, -math.inf)), order
+    )
+
+    def tally(mask: Array) -> Array:
+        return xp.count_nonzero(mask, axis=-1)
+
+    is_first = found.rounds == 0
+    known = tally(found.peaks.value > -math.inf)
+    news = xp.where(is_first, tally(distinct & converged) > 1, tally(matters) > known)
+    quiet = xp.where(news, 0, found.quiet + 1)
+    return Found(
+        peaks,
+        ops.select(is_first, ends, found.first),
+        xp.where(is_first & ~news, _QUIET_ROUNDS, quiet),
+        found.overflow | (tally(matters) > MOST_MODES),
+        found.rounds + 1,
+    )

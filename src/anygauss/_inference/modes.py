@@ -1,0 +1,108 @@
+"""Finding modes, and telling them apart."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from anygauss._backend.ops import Ops
+from anygauss._backend.protocol import Array
+from anygauss._density.problem import Problem
+from anygauss._errors import Status
+from anygauss._inference.starts import begin
+from anygauss._optimize import lbfgs
+from anygauss._optimize.review import climb
+from anygauss._positions.transform import Transform
+
+# Irrational-looking, so that evenly spaced modes do not hide the valleys between them.
+_WAYPOINTS = (0.13, 0.42, 0.77)
+
+
+class Settings(NamedTuple):
+    """The arguments of `anygauss.map_estimate`. `single` says that `init` was given."""
+
+    history: int
+    stopping: lbfgs.Stopping
+    single: bool
+
+
+class Peaks(NamedTuple):
+    """Where paths ended, `[paths]`; or without that axis, from `init`.
+
+    Attributes:
+        unconstrained, constrained: The parameters' leaves.
+        centre: The first path's end, flat.
+    """
+
+    unconstrained: list[Array]
+    constrained: list[Array]
+    centre: Array
+    value: Array
+    grad_norm: Array
+    iterations: Array
+    status: Array
+
+    def checked(self, ops: Ops, status: Array) -> Peaks:
+        """Take in the first calls' status."""
+        unsound = status == int(Status.INVALID_TARGET)
+        return self._replace(status=ops.xp.where(unsound, status, self.status))
+
+
+def ascend(problem: Problem, starts: Array, settings: Settings) -> lbfgs.Path:
+    """Climb from each start."""
+    path = begin(problem, starts, None, settings.history)
+    return climb(problem, problem.density.slope, path, settings.stopping)
+
+
+def find_peaks(problem: Problem, starts: Array, settings: Settings) -> Peaks:
+    """Climb from each start, and confirm that the density turns down beyond the end.
+
+    A vanishing gradient is not enough: it also vanishes on a plateau, and along a
+    ridge that rises for ever, as a separable logistic regression's does.
+    """
+    ops, xp = problem.ops, problem.xp
+    path = ascend(problem, starts, settings)
+    converged = path.status == int(Status.CONVERGED)
+    onward = path.direction * xp.maximum(0.1 * path.gain**-0.5, 4.0)[..., None]
+    anywhere = 0.1 * xp.sqrt(path.hessian.diagonal) * ops.pattern(problem.dim)
+    probe = xp.where((path.gain > 0)[..., None], onward, anywhere)
+    beyond = problem.density.slope(path.position + probe, path.spacing, converged)
+    turns = (ops.dot(beyond.gradient, probe) < 0) | (beyond.value < path.value - 1)
+    status = xp.where(converged & ~turns, int(Status.FLAT), path.status)
+    grad_norm = xp.sqrt(ops.dot(path.gradient, path.gradient))
+    ends = path.position, path.value, grad_norm, path.iterations, status
+    position, *rest = (end[0, ...] for end in ends) if settings.single else ends
+    transform = Transform(
+        problem.density.calling.layout, problem.density.model.constraints
+    )
+    leaves = transform.layout.split(position), transform.forward(position)[0]
+    return Peaks(*leaves, path.position[0, ...], *rest)
+
+
+def group(problem: Problem, points: Array, values: Array, priority: Array) -> Array:
+    """Give each of `[..., n]` points the index of the one that stands for its mode.
+
+    That is the point of highest priority from which no valley separates it. Points of
+    priority -inf take no part, and get -1.
+    """
+    ops, xp, density = problem.ops, problem.xp, problem.density
+    fractions, index = ops.array(_WAYPOINTS), ops.arange(values.shape[-1])
+
+    def open_points(leaders: Array) -> Array:
+        return (leaders < 0) & (priority > -math.inf)
+
+    def claim(leaders: Array) -> Array:
+        unclaimed = open_points(leaders)
+        leader = xp.argmax(xp.where(unclaimed, priority, -math.inf), axis=-1)
+        point, value = ops.pick((points, values), leader)
+        itself, point = index == leader[..., None], point[..., None, None, :]
+        between = point + fractions[:, None] * (points[..., None, :] - point)
+        found = density(between, (unclaimed & ~itself)[..., None])
+        # A concave density stays above the chord.
+        chord = (
+            value[..., None, None] + fractions * (values - value[..., None])[..., None]
+        )
+        joined = xp.all(found > chord - 0.2 - 8 * density.noise(chord), axis=-1)
+        return xp.where(unclaimed & (joined | itself), leader[..., None], leaders)
+
+    return problem.loop(open_points, claim, ops.counter(tuple(values.shape), -1))

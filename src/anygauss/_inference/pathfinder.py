@@ -1,0 +1,143 @@
+"""Multi-path Pathfinder (Zhang, Carpenter, Gelman and Vehtari 2022).
+
+Each L-BFGS iterate θ gives the Gaussian N(θ + H∇log p, H). A few draws screen these a
+block at a time, and only the best few are kept, so memory does not grow with the path.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from anygauss._backend.ops import tree_map
+from anygauss._backend.protocol import Array
+from anygauss._density.problem import Problem, Stream
+from anygauss._distributions import factored
+from anygauss._errors import Status
+from anygauss._inference import elbo
+from anygauss._inference.finish import Sampling, finish
+from anygauss._inference.outcome import Outcome, PathRecord
+from anygauss._inference.starts import Spread, begin
+from anygauss._optimize import inverse_hessian, lbfgs
+from anygauss._optimize.inverse_hessian import InverseHessian
+from anygauss._optimize.review import supervise
+
+_BLOCK = 8
+_FINALISTS = 3
+_FINAL_DRAWS = 30
+_TRACED_BLOCKS = 160
+
+
+class Settings(NamedTuple):
+    """The arguments of `anygauss.pathfinder`."""
+
+    spread: Spread | None
+    history: int
+    elbo_draws: int
+    stopping: lbfgs.Stopping
+    sampling: Sampling
+
+
+class _Candidates(NamedTuple):
+    """Iterates' Gaussians, `[candidates, paths]`, with their screening bounds."""
+
+    mean: Array
+    hessian: InverseHessian
+    bound: Array
+
+
+def pathfinder(problem: Problem, starts: Array, settings: Settings) -> Outcome:
+    """Fit a Gaussian along each path, and sample from their mixture."""
+    ops, xp = problem.ops, problem.xp
+    path = begin(problem, starts, settings.spread, settings.history)
+    origins, count = path.position, path.value.shape[0]
+    # One set of normals serves a whole path, so that its errors cancel in comparisons.
+    few, many = -(-settings.elbo_draws // 2), _FINAL_DRAWS // 2
+    shape = (count, few + many, problem.dim + settings.history + 1)
+    normals = problem.random.normal(Stream.SCREEN, shape, by_row=True)
+    screening = elbo.antithetic(ops, normals[:, :few, :])[:, : settings.elbo_draws, :]
+    path, finalists, trace = _walk(problem, path, screening, settings)
+
+    deciding = elbo.antithetic(ops, normals[:, few:, :])
+    bounds = _bounds(problem, finalists, deciding, finalists.bound > -math.inf)
+    winner = _choose(problem, finalists._replace(bound=bounds), 1)
+    winner = tree_map(lambda leaf: leaf[0, ...], winner)
+    found = winner.bound > -math.inf
+    unit = inverse_hessian.identity(ops, tuple(origins.shape), settings.history)
+    gaussian = inverse_hessian.to_gaussian(
+        ops, *ops.select(found, (winner.mean, winner.hessian), (origins, unit))
+    )
+    bounds = elbo.fresh(problem, gaussian, found)
+    failed = (bounds == -math.inf) & (path.status != int(Status.INVALID_START))
+    status = xp.where(failed, int(Status.NO_APPROXIMATION), path.status)
+    record = PathRecord(gaussian, bounds, path.iterations, status, trace)
+    # Bounds understate the mass of a poorly fitted mode, and variety lightens the
+    # weights' tail, so the shares are flatter than the bounds alone would make them.
+    return finish(problem, record, settings.sampling, bounds / FLATTEN)
+
+
+FLATTEN = 3
+
+
+def _walk(
+    problem: Problem, path: lbfgs.Path, normals: Array, settings: Settings
+) -> tuple[lbfgs.Path, _Candidates, Array]:
+    """Run the paths to their ends. Also gives the finalists, and the trace."""
+    ops, xp, count = problem.ops, problem.xp, path.value.shape[0]
+    step = lbfgs.stepper(
+        problem, problem.density.slope, settings.stopping, settings.history
+    )
+
+    def record(path: lbfgs.Path, _: Any) -> tuple[lbfgs.Path, _Candidates]:
+        path = step(path)
+        hope = xp.where(path.moved, path.value + path.gain, -math.inf)
+        return path, _Candidates(path.position + path.direction, path.hessian, hope)
+
+    def advance(path: lbfgs.Path, state: Any) -> tuple[lbfgs.Path, Any]:
+        finalists, trace, blocks = state
+        path, block = problem.scan(record, path, _BLOCK)
+        # An iterate far below where its path has got to cannot be the best.
+        wanted = block.bound > path.value - 2 * problem.dim - 20
+        bounds = _bounds(problem, block, normals, wanted)
+        both = ops.join([finalists, block._replace(bound=bounds)], axis=0)
+        trace = ops.backend.put_row(trace, blocks, ops.finite(bounds.mT, math.nan))
+        blocks = xp.minimum(blocks + 1, _TRACED_BLOCKS - 1)
+        return path, (_choose(problem, both, _FINALISTS), trace, blocks)
+
+    nobody = tree_map(
+        lambda leaf: xp.stack([leaf] * _FINALISTS),
+        _Candidates(path.position, path.hessian, path.value),
+    )
+    trace = ops.full((count, _TRACED_BLOCKS, _BLOCK), math.nan)
+    state = nobody, trace, ops.counter((count,))
+    path, (finalists, trace, _) = supervise(
+        problem, advance, path, state, settings.stopping
+    )
+    return path, finalists, xp.reshape(trace, (count, -1))
+
+
+def _bounds(
+    problem: Problem, candidates: _Candidates, normals: Array, wanted: Array
+) -> Array:
+    ops = problem.ops
+    if ops.reads_freely and not problem.xp.any(wanted):
+        return problem.xp.full_like(candidates.bound, -math.inf)
+    offsets, log_q = inverse_hessian.draw(ops, candidates.hessian, normals)
+    values = problem.density(candidates.mean[..., None, :] + offsets, wanted[..., None])
+    return elbo.cut_mean(ops, values - log_q) + problem.dim * factored.HALF_LOG_2PI
+
+
+def _choose(problem: Problem, candidates: _Candidates, keep: int) -> _Candidates:
+    """Keep each path's best candidates."""
+    ops, xp = problem.ops, problem.xp
+    total, count = candidates.bound.shape
+    best = xp.argsort(-candidates.bound, axis=0)[:keep, :]
+    chosen = xp.reshape(best * count + ops.arange(count), (-1,))
+
+    def gather(leaf: Array) -> Array:
+        rows = xp.take(
+            xp.reshape(leaf, (total * count, *leaf.shape[2:])), chosen, axis=0
+        )
+        return xp.reshape(rows, (keep, *leaf.shape[1:]))
+
+    return tree_map(gather, candidates)

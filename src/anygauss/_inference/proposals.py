@@ -1,0 +1,149 @@
+"""Drawing from a mixture of Gaussians, and weighing the draws for the target."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anygauss._backend.ops import Ops
+from anygauss._backend.protocol import Array
+from anygauss._density.problem import Problem, Stream
+from anygauss._distributions import factored
+from anygauss._distributions.factored import Factored
+
+SLOTS = 16
+"""The equal parts into which several components' proposals are divided."""
+
+
+class Mixture(NamedTuple):
+    """Gaussians that share the proposals between them, slot by slot.
+
+    Attributes:
+        components: A stack, `[..., c]`, of which the first `count` take part.
+        owners: The component that fills each slot, `[..., slots]`.
+    """
+
+    components: Factored
+    count: Array
+    owners: Array
+
+
+def allocate(ops: Ops, gaussians: Factored, log_mass: Array, slots: int) -> Mixture:
+    """Give each Gaussian of finite `log_mass` one slot, and the rest by mass.
+
+    The heaviest comes first. There must be at least as many slots as Gaussians.
+    """
+    xp = ops.xp
+    order = xp.argsort(-log_mass, axis=-1)
+    components, log_mass = ops.take((gaussians, log_mass), order)
+    present = log_mass > -math.inf
+    count = xp.maximum(xp.count_nonzero(present, axis=-1), 1)
+    mass = ops.finite(xp.exp(log_mass - ops.logsumexp(log_mass)[..., None]))
+    spare = ops.real(slots - count)[..., None]
+    ends = xp.cumulative_sum(ops.real(present) + spare * mass, axis=-1)
+    middles = ops.array(np.arange(slots) + 0.5)
+    owners = xp.count_nonzero(ends[..., None, :] < middles[:, None], axis=-1)
+    return Mixture(components, count, xp.minimum(owners, count[..., None] - 1))
+
+
+def propose(
+    problem: Problem,
+    mixture: Mixture,
+    rows: int,
+    *,
+    jointly: bool = True,
+    defensive: bool = False,
+    batch: Any = 0,
+    wanted: Array | None = None,
+) -> tuple[Array, Array]:
+    """Give `[..., rows, d]` draws, slot after slot, and their raw log ratios.
+
+    Args:
+        jointly: Whether to weigh by the mixture, or each draw by its own Gaussian.
+        defensive: Whether to widen some draws, which keeps the weights' tail light.
+        batch: Which of several independent batches this is.
+        wanted: The data sets for which the target need be evaluated.
+    """
+    ops, xp, lead, dim = problem.ops, problem.xp, problem.lead, problem.dim
+    slots = mixture.owners.shape[-1]
+    size, pieces = _blocks(ops, -(-rows // slots), dim * math.prod(lead))
+    radial = _Radial(ops, dim, size, defensive)
+    same = mixture.owners[..., None] == ops.arange(mixture.components.mean.shape[-2])
+    shares = xp.sum(ops.real(same), axis=-2) / slots
+    offsets = -factored.log_normaliser(ops, mixture.components)
+    parts = mixture.components, offsets + xp.log(shares) if jointly else offsets
+
+    def block(nothing: None, index: Any) -> tuple[None, tuple[Array, Array]]:
+        owner = mixture.owners[..., index // pieces]
+        own, offset = ops.pick(parts, owner)
+        stream = batch * slots * pieces + index
+        z = radial.widen(
+            problem.random.normal(Stream.PROPOSALS, (*lead, size, dim), stream)
+        )
+        theta = factored.color(own, z)
+
+        def add_other(state: tuple[Any, Array]) -> tuple[Any, Array]:
+            shift, total = state
+            other, offset = ops.pick(parts, (owner + shift) % mixture.count)
+            term = radial.log_density(factored.squared_distance(ops, other, theta))
+            offset = xp.where(shift < mixture.count, offset, -math.inf)
+            term = ops.finite(term + offset[..., None], -math.inf)
+            return shift + 1, xp.logaddexp(total, term)
+
+        log_q = radial.log_density(ops.dot(z, z)) + offset[..., None]
+        if jointly and shares.shape[-1] > 1:
+            _, log_q = ops.backend.loop(
+                lambda state: state[0] < most, add_other, (1, log_q)
+            )
+        mask = None if wanted is None else wanted[..., None]
+        return None, (
+            theta,
+            ops.finite(problem.density(theta, mask) - log_q, -math.inf),
+        )
+
+    most = xp.max(mixture.count)
+    most = most if ops.backend.compiles else int(most)
+    _, (theta, log_weights) = problem.scan(block, None, slots * pieces)
+    theta = xp.reshape(xp.moveaxis(theta, 0, len(lead)), (*lead, -1, dim))
+    log_weights = xp.reshape(xp.moveaxis(log_weights, 0, len(lead)), (*lead, -1))
+    return theta[..., :rows, :], log_weights[..., :rows]
+
+
+def _blocks(ops: Ops, rows: int, elements_per_row: int) -> tuple[int, int]:
+    """Divide a slot's rows into equal blocks that stay in the cache, if they divide."""
+    most = max((2**17 if ops.on_host else 2**26) // elements_per_row, 25)
+    size = next(
+        (n for n in range(min(most, rows), most // 8, -1) if rows % n == 0), rows
+    )
+    return size, rows // size
+
+
+class _Radial:
+    """The whitened proposal: a standard normal, or a fixed mixture of three widths.
+
+    The middle width covers mild skew. The widest probes where the Gaussian would
+    never look. Both shrink with the dimension, as the bulk of a Gaussian does.
+    """
+
+    def __init__(self, ops: Ops, dim: int, rows: int, defensive: bool) -> None:
+        self.ops, self.defensive = ops, defensive
+        if defensive:
+            widths = 1 + np.array([0.0, 0.8, 4.0]) / math.sqrt(dim)
+            turn = np.arange(rows) % 25
+            kinds = (turn % 4 == 1) + 2 * (turn == 2)
+            shares = np.maximum(np.bincount(kinds, minlength=3) / rows, 1e-300)
+            self.widths = ops.array(widths[kinds, None])
+            self.offsets = (np.log(shares) - dim * np.log(widths)).tolist()
+            self.rates = (0.5 / widths**2).tolist()
+
+    def widen(self, normals: Array) -> Array:
+        return normals * self.widths if self.defensive else normals
+
+    def log_density(self, squares: Array) -> Array:
+        """Give the log density at |z|², plus (d/2) log 2π."""
+        if not self.defensive:
+            return -squares / 2
+        terms = [a - b * squares for a, b in zip(self.offsets, self.rates, strict=True)]
+        return self.ops.logsumexp(self.ops.xp.stack(terms), axis=0)

@@ -1,0 +1,1 @@
+"""Layer 4: batched L-BFGS."""

@@ -1,0 +1,152 @@
+"""L-BFGS's inverse Hessian, in a form that needs no recursion and no solve.
+
+With the steps as the rows of S, the falls in the gradient as those of Z, each pair
+scaled to sᵀz = 1, and R = triu(SZᵀ) in the pairs' order of age,
+
+    H = Vᵀ diag(α) V + SᵀR⁻ᵀR⁻¹S,  V = I − ZᵀR⁻¹S
+
+(Byrd, Nocedal and Schnabel 1994). The formula does not care where a pair is stored,
+so they lie in a ring. A slot whose row and column of R⁻¹ are zero is empty. The next
+slot is always empty, so that a pair can be written before it is judged.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from anygauss._backend.ops import Ops
+from anygauss._backend.protocol import Array, Shape
+from anygauss._distributions.factored import Factored
+
+
+class InverseHessian(NamedTuple):
+    """H, for J pairs.
+
+    Attributes:
+        diagonal: α, `[..., d]`.
+        steps, falls: S and Z, `[..., J + 1, d]`.
+        triangle: R⁻¹, `[..., J + 1, J + 1]`.
+        slot: Where the next pair goes, `[...]`.
+    """
+
+    diagonal: Array
+    steps: Array
+    falls: Array
+    triangle: Array
+    slot: Array
+
+
+def identity(ops: Ops, shape: Shape, history: int) -> InverseHessian:
+    """Make H = I for positions of this shape."""
+    *lead, dim = shape
+    slots = history + 1
+    return InverseHessian(
+        ops.full(shape, 1.0),
+        ops.full((*lead, slots, dim), 0.0),
+        ops.full((*lead, slots, dim), 0.0),
+        ops.full((*lead, slots, slots), 0.0),
+        ops.counter(tuple(lead)),
+    )
+
+
+def multiply(ops: Ops, h: InverseHessian, vector: Array) -> Array:
+    """Give H · vector."""
+    weights = ops.matvec(h.triangle, ops.matvec(h.steps, vector))
+    rest = h.diagonal * (vector - ops.vecmat(weights, h.falls))
+    back = ops.vecmat(weights - ops.matvec(h.falls, rest), h.triangle)
+    return rest + ops.vecmat(back, h.steps)
+
+
+def update(
+    ops: Ops, h: InverseHessian, step: Array, fall: Array, kept: Array, slots: Array
+) -> InverseHessian:
+    """Add a pair scaled to sᵀz = 1 where `kept`; elsewhere it must be zero.
+
+    The oldest pair makes room. `slots` counts from 0 to J. `h`'s arrays may be overwritten.
+    """
+    xp, put_row = ops.xp, ops.backend.put_row
+    slot = (h.slot + xp.astype(kept, h.slot.dtype)) % slots.shape[0]
+    here = ops.real(h.slot[..., None] == slots)
+    column = here - ops.matvec(h.triangle, ops.matvec(h.steps, fall))
+    triangle = h.triangle + column[..., None] * here[..., None, :]
+    triangle = xp.where((slot[..., None] == slots)[..., None], 0.0, triangle)
+
+    # The diagonal of the BFGS update, after rescaling (Gilbert and Lemaréchal 1989).
+    fall_squared, shares = fall * fall, step * step / h.diagonal
+    rescale = ops.dot(fall_squared, h.diagonal)[..., None]
+    rest = 1 - shares / xp.sum(shares, axis=-1, keepdims=True)
+    diagonal = 1 / (rescale * rest / h.diagonal + fall_squared)
+    usable = (diagonal > 0) & (diagonal < ops.huge)  # Not so where the pair is zero.
+    return InverseHessian(
+        xp.where(usable, diagonal, h.diagonal),
+        put_row(h.steps, h.slot, step),
+        put_row(h.falls, h.slot, fall),
+        triangle,
+        slot,
+    )
+
+
+def column_squares(ops: Ops, h: InverseHessian) -> tuple[Array, Array]:
+    """Give Σ sⱼ² and Σ zⱼ² over the pairs: each coordinate's variance and curvature."""
+    filled = ops.xp.linalg.diagonal(h.triangle)
+    return ops.vecmat(filled, h.steps * h.steps), ops.vecmat(filled, h.falls * h.falls)
+
+
+def draw(ops: Ops, h: InverseHessian, normals: Array) -> tuple[Array, Array]:
+    """Turn `[..., n, d + J + 1]` normals into draws of N(0, H), with no factorisation.
+
+    Also gives their log densities, but for the constant −(d/2) log 2π.
+    """
+    xp, dim = ops.xp, h.diagonal.shape[-1]
+    filled = xp.linalg.diagonal(h.triangle)
+    root = xp.sqrt(h.diagonal)[..., None, :]
+    wide, narrow = normals[..., :dim], normals[..., dim:] * filled[..., None, :]
+    scaled = wide * root
+    offsets = scaled + ((narrow - scaled @ h.falls.mT) @ h.triangle) @ h.steps
+
+    # The map ignores the normals' part in the row space of N = [S/√α, L], where L is
+    # the strict lower triangle of SZᵀ. And det H = det α · det NNᵀ.
+    slots = filled.shape[-1]
+    order = (ops.arange(slots) - h.slot[..., None]) % slots
+    newer = ops.real(order[..., None] > order[..., None, :]) * filled[..., None, :]
+    lower = (h.steps @ h.falls.mT) * newer * filled[..., None]
+    null = h.steps * (filled[..., None] / root)
+    gram = null @ null.mT + lower @ lower.mT + ops.eye(slots) * (1 - filled)[..., None]
+    log_det, ignored = _eliminate(ops, gram, null @ wide.mT + lower @ narrow.mT)
+    squares = ops.dot(wide, wide) + ops.dot(narrow, narrow) - ignored
+    log_det = log_det + xp.sum(xp.log(h.diagonal), axis=-1)
+    return offsets, -(squares + log_det[..., None]) / 2
+
+
+def _eliminate(ops: Ops, gram: Array, columns: Array) -> tuple[Array, Array]:
+    """Give log det G and each cᵀG⁻¹c, or NaN if G is not positive definite.
+
+    A library's Cholesky would raise for the whole batch, or wait for the GPU.
+    """
+    xp, size = ops.xp, gram.shape[-1]
+
+    def step(matrix: Array, index: Array) -> tuple[Array, tuple[Array, Array]]:
+        row, pivot = matrix[..., index, :], matrix[..., index, index][..., None]
+        ratios = row / pivot
+        matrix = matrix - ratios[..., :size, None] * row[..., None, :]
+        return matrix, (pivot[..., 0], (ratios * row)[..., size:])
+
+    start = xp.concat([gram, columns], axis=-1)
+    _, (pivots, squares) = ops.backend.scan(step, start, size)
+    return xp.sum(xp.log(pivots), axis=0), xp.sum(squares, axis=0)
+
+
+def to_gaussian(ops: Ops, mean: Array, h: InverseHessian) -> Factored:
+    """Put N(mean, H) in orthonormal form, of rank min(d, 2J). All must be finite."""
+    xp, slots = ops.xp, h.triangle.shape[-1]
+    scale = xp.sqrt(h.diagonal)
+    steps, falls = h.steps / scale[..., None, :], h.falls * scale[..., None, :]
+    others = (h.slot[..., None] + 1 + ops.arange(slots - 1)) % slots
+    spanning = xp.concat(ops.take((steps, falls), others), axis=-2)
+    basis = xp.linalg.qr(spanning.mT)[0]
+    # Within that span, H/α is FᵀF. F's singular values keep more digits than its square.
+    weights = h.triangle @ (steps @ basis)
+    rest = ops.eye(basis.shape[-1]) - (falls @ basis).mT @ weights
+    factor = ops.finite(xp.concat([rest, weights], axis=-2))
+    _, singular, turn = xp.linalg.svd(factor, full_matrices=False)
+    return Factored(mean, scale, turn @ basis.mT, xp.maximum(singular, ops.eps) ** 2)

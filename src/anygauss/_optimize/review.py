@@ -1,0 +1,197 @@
+"""Deciding whether a path is at a mode, whatever the units, and mending it if not.
+
+L-BFGS's own predicted gain says nothing of a coordinate that it has hardly moved, as
+happens when sds differ by many orders. But by Cauchy–Schwarz a pair with sᵀz = 1 has
+zⱼ² ≤ Hⱼⱼ, so gⱼ²/zⱼ² bounds what coordinate j alone can still gain, in any units.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from anygauss._backend.protocol import Array, State
+from anygauss._density.problem import Problem
+from anygauss._errors import Status
+from anygauss._optimize import inverse_hessian, lbfgs
+from anygauss._optimize.lbfgs import RESTING, RUNNING, Objective, Path, Stopping
+
+_PASSES_PER_REVIEW = 16
+_FRUITLESS_RESTARTS = 4
+
+
+class Landmark(NamedTuple):
+    """An iterate to come back to."""
+
+    position: Array
+    value: Array
+    gradient: Array
+    iterations: Array
+
+
+class Review(NamedTuple):
+    """What reviews remember of a path.
+
+    Attributes:
+        value: Its value when it last rested.
+        curvature: Lower bounds on the Hessian's diagonal near there.
+        fruitless: The restarts since the value last rose.
+        home: Where it was nudged from. The value is -inf until then.
+    """
+
+    value: Array
+    curvature: Array
+    fruitless: Array
+    home: Landmark
+
+
+def climb(
+    problem: Problem, objective: Objective, path: Path, stopping: Stopping
+) -> Path:
+    """Run paths to their ends."""
+    history = path.hessian.triangle.shape[-1] - 1
+    step = lbfgs.stepper(problem, objective, stopping, history)
+
+    def advance(path: Path, nothing: None) -> tuple[Path, None]:
+        path, _ = problem.hot_loop(
+            lambda s: (s[0].status == RUNNING) & (s[1] < _PASSES_PER_REVIEW),
+            lambda s: (step(s[0]), s[1] + 1),
+            (path, 0),
+        )
+        return path, None
+
+    return supervise(problem, advance, path, None, stopping)[0]
+
+
+def supervise(
+    problem: Problem,
+    advance: Callable[[Path, State], tuple[Path, State]],
+    path: Path,
+    state: State,
+    stopping: Stopping,
+) -> tuple[Path, State]:
+    """Alternate `advance`, which takes a few passes, with reviews, until all paths end."""
+    xp = problem.xp
+
+    def block(carried: tuple[Path, Review, State]) -> tuple[Path, Review, State]:
+        path, state = advance(carried[0], carried[2])
+        return *review(problem, path, carried[1], stopping), state
+
+    notes = Review(
+        path.value, xp.zeros_like(path.gradient), path.iterations, _landmark(path)
+    )
+    path, _, state = problem.loop(
+        lambda carried: carried[0].status == RUNNING, block, (path, notes, state)
+    )
+    return path, state
+
+
+def review(
+    problem: Problem, path: Path, notes: Review, stopping: Stopping
+) -> tuple[Path, Review]:
+    """End or restart the paths that rest, and rescale neglected coordinates of all."""
+    ops, xp, h = problem.ops, problem.xp, path.hessian
+    resting, squared = path.status == RESTING, path.gradient**2
+    noise = 8 * problem.density.noise(path.value)
+    steps, falls = inverse_hessian.column_squares(ops, h)
+    nearby = (path.value - notes.value < 1)[..., None]
+    curvature = xp.maximum(falls, xp.where(nearby, notes.curvature, 0.0))
+
+    # Within a hundredth of an sd, or as near as the noise or the digits allow.
+    allowed = max(1e-4, 10 * stopping.tolerance**2) + xp.minimum(noise, 0.1)
+    digits = (2 * ops.eps * path.position * curvature) ** 2
+    short = squared > allowed[..., None] * curvature + digits
+    resolution = ops.dot(digits, h.diagonal)
+    settled = ~xp.any(short, axis=-1) & (xp.abs(path.gain) <= allowed + resolution)
+
+    fruitless = xp.where(path.value > notes.value + allowed, 0, notes.fruitless + 1)
+    ending = xp.where(fruitless > _FRUITLESS_RESTARTS, int(Status.STALLED), path.status)
+    runaway = xp.max(xp.abs(path.position), axis=-1) > ops.huge**0.4
+    for condition, status in (
+        (path.iterations >= stopping.max_iterations, Status.MAX_ITERATIONS),
+        (settled, Status.CONVERGED),
+        (path.value == -math.inf, Status.INVALID_START),
+    ):
+        ending = xp.where(condition, int(status), ending)
+    status = xp.where(resting, ending, path.status)
+    status = xp.where(runaway & (status >= RUNNING), int(Status.DIVERGED), status)
+    restarts = status == RESTING
+
+    # Raise α where the secants say it is far too small, but to no more than a step
+    # that promises as much as all the others. A restart trusts the bounds instead.
+    secant = xp.sqrt(steps / falls)
+    wanted = xp.minimum(ops.finite(secant, math.inf), path.gain[..., None] / squared)
+    informed = (status == RUNNING) & xp.any(falls > 0, axis=-1)
+    raised = informed[..., None] & (wanted > 1e3 * h.diagonal)
+    wanted = xp.where(restarts[..., None], 1 / xp.maximum(curvature, squared), wanted)
+    raised = (raised | (restarts[..., None] & short)) & (wanted < ops.huge**0.5)
+    changed = (restarts | xp.any(raised, axis=-1)) & (path.value > -math.inf)
+
+    path = path._replace(status=xp.where(restarts, RUNNING, status))
+    if not (ops.reads_freely and not xp.any(changed)):
+        h = h._replace(
+            diagonal=xp.where(raised, wanted, h.diagonal),
+            triangle=xp.where(restarts[..., None, None], 0.0, h.triangle),
+        )
+        direction = inverse_hessian.multiply(ops, h, path.gradient)
+        path = path._replace(
+            hessian=h,
+            direction=xp.where(changed[..., None], direction, path.direction),
+            gain=xp.where(changed, ops.dot(direction, path.gradient), path.gain),
+            length=xp.where(changed, 1.0, path.length),
+            least_gain=xp.where(restarts, math.inf, path.least_gain),
+            idle=xp.where(restarts, 0.0, path.idle),
+        )
+    fresh = ops.select(resting, (path.value, curvature, fruitless), notes[:3])
+    home = notes.home
+    if stopping.nudge:
+        path, home = _nudge(problem, path, home, resting & ~restarts, falls, allowed)
+    return path, Review(*fresh, home)
+
+
+def _nudge(
+    problem: Problem,
+    path: Path,
+    home: Landmark,
+    ended: Array,
+    falls: Array,
+    slack: Array,
+) -> tuple[Path, Landmark]:
+    """Move a path about an sd, once, along whatever it has ended without exploring.
+
+    That is everything if it began at a mode, and otherwise the coordinates whose
+    gradient was always zero, as on a symmetric saddle. If nothing higher turns up, the
+    path comes back, having learnt the curvature.
+    """
+    ops, xp = problem.ops, problem.xp
+    away = home.value > -math.inf
+    began_there = (path.value - path.origin < 1e-3)[..., None]
+    unexplored = began_there | ((falls == 0) & (path.gradient == 0))
+    leaves = ended & ~away & (path.status == int(Status.CONVERGED))
+    leaves = leaves & xp.any(unexplored, axis=-1)
+    returns = ended & away & ~(path.value > home.value + slack)
+    if ops.reads_freely and not xp.any(leaves | returns):
+        return path, home
+
+    here = ops.select(returns, home, _landmark(path))
+    offset = xp.sqrt(path.hessian.diagonal) * ops.pattern(problem.dim)
+    status = xp.where(returns, int(Status.CONVERGED), path.status)
+    path = path._replace(
+        position=here.position,
+        value=xp.where(leaves, -math.inf, here.value),
+        gradient=here.gradient,
+        iterations=here.iterations,
+        direction=xp.where(
+            leaves[..., None], xp.where(unexplored, offset, 0.0), path.direction
+        ),
+        length=xp.where(leaves, 1.0, path.length),
+        least_gain=xp.where(leaves, math.inf, path.least_gain),
+        idle=xp.where(leaves, 0.0, path.idle),
+        status=xp.where(leaves, RUNNING, status),
+    )
+    return path, ops.select(leaves, here, home)
+
+
+def _landmark(path: Path) -> Landmark:
+    return Landmark(path.position, path.value, path.gradient, path.iterations)

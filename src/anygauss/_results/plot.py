@@ -1,0 +1,95 @@
+"""One figure of a fit: how it got there, its weights, and its margins."""
+
+from __future__ import annotations
+
+import itertools
+import textwrap
+from typing import Any
+
+import numpy as np
+
+from anygauss._errors import import_extra
+from anygauss._inference import advi
+from anygauss._results.summary import Floats, Summary, element_names
+
+_COLUMNS, _MOST_MARGINS = 4, 12
+
+
+def figure(
+    method: str,
+    trace: Floats,
+    log_weights: Floats,
+    draws: dict[str, Floats],
+    summary: Summary,
+) -> Any:
+    """Make the figure."""
+    pyplot = import_extra("matplotlib.pyplot", "plot")
+    margins = _margins(draws)
+    rows = -(-len(margins) // _COLUMNS)
+    result = pyplot.figure(figsize=(10, 3.8 + 1.7 * rows), layout="constrained")
+    top, bottom = result.subfigures(2, 1, height_ratios=[3.2, 1.7 * rows])
+    left, right = top.subplots(1, 2)
+    _bounds(left, method, trace)
+    _tail(right, log_weights, summary.pareto_k)
+    for place, (name, values) in enumerate(margins, start=1):
+        axes = bottom.add_subplot(rows, min(_COLUMNS, len(margins)), place)
+        finite = values[np.isfinite(values)].astype(float)
+        axes.hist(finite, bins=30, color="tab:blue")
+        axes.set_title(name, fontsize="medium", parse_math=False)
+        axes.set_yticks([])
+    result.suptitle(textwrap.fill(summary.verdict, 120), fontsize="medium")
+    return result
+
+
+def _margins(draws: dict[str, Floats]) -> list[tuple[str, Floats]]:
+    """Take the leaves' elements in turns, so that each leaf is seen."""
+    columns = [
+        zip(
+            element_names({name: leaf.shape[1:]}),
+            leaf.reshape(len(leaf), -1).T,
+            strict=True,
+        )
+        for name, leaf in draws.items()
+    ]
+    turns = (
+        (leaf, margin)
+        for turn in itertools.zip_longest(*columns)
+        for leaf, margin in enumerate(turn)
+        if margin is not None
+    )
+    shown = sorted(itertools.islice(turns, _MOST_MARGINS), key=lambda pair: pair[0])
+    return [margin for _, margin in shown]
+
+
+def _bounds(axes: Any, method: str, trace: Floats) -> None:
+    axes.set_ylabel("ELBO")
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    if trace.shape[1] == 1:
+        axes.plot(trace[:, 0], "o")
+        axes.set(xlabel="path", title="Each path's bound")
+        return
+    stride = advi.BLOCK if method == "advi" else 1
+    for index, bounds in enumerate(trace):
+        (scored,) = np.nonzero(np.isfinite(bounds))
+        axes.plot((scored + 1) * stride, bounds[scored], ".-", label=f"path {index}")
+    finite = trace[np.isfinite(trace)]
+    if finite.size:  # The first bounds can be lower by many orders.
+        depth = max(3 * (finite.max() - np.quantile(finite, 0.4)), 1.0)
+        axes.set_ylim(
+            max(finite.max() - depth, finite.min() - 0.1), finite.max() + depth / 10
+        )
+    axes.set(xlabel="step", title="The bound along each path")
+    if 1 < len(trace) <= 8:
+        axes.legend(fontsize="small")
+
+
+def _tail(axes: Any, log_weights: Floats, pareto_k: float) -> None:
+    weights = np.sort(np.exp(log_weights - log_weights.max()))[::-1]
+    relative = weights[weights > 0] / weights.mean()
+    tail = relative[: max(len(weights) // 5, 1)]
+    axes.loglog(np.arange(1, len(tail) + 1), tail, ".")
+    axes.set(
+        xlabel="rank",
+        ylabel="weight / mean weight",
+        title=f"The largest weights: Pareto k = {pareto_k:.2f}",
+    )

@@ -1,0 +1,150 @@
+"""`Summary`: a table of a posterior's margins."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Floats: TypeAlias = np.ndarray[Any, Any]
+
+LEVELS = (0.05, 0.5, 0.95)
+_MOST_ROWS = 60
+_ELEMENTS_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """The mean, sd and quantiles of each element. It prints as a table.
+
+    `summary["beta[0]"]` is one row, as a dict.
+
+    Attributes:
+        shapes: Each leaf's shape, by its name.
+        mean, sd: NumPy arrays, `[elements]`.
+        quantiles: The same, for each of the levels 0.05, 0.5 and 0.95.
+        pareto_k, ess: Of the importance weights.
+        verdict: Whether to trust it, in words.
+    """
+
+    shapes: dict[str, tuple[int, ...]]
+    mean: Floats
+    sd: Floats
+    quantiles: dict[float, Floats]
+    pareto_k: float
+    ess: float
+    verdict: str
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The elements' names, such as `beta[0]`."""
+        return list(element_names(self.shapes))
+
+    def __getitem__(self, name: str) -> dict[str, float]:
+        if name not in self.names:
+            raise KeyError(f"no element is named {name!r}: see Summary.names")
+        return self._row(self.names.index(name))
+
+    def __repr__(self) -> str:
+        rows = self._cells()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [
+            "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+            for name, *cells in rows
+        ]
+        return "\n".join([*(line.rstrip() for line in lines), "", self.verdict])
+
+    def _repr_html_(self) -> str:
+        def row(cells: list[str], tag: str) -> str:
+            return "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
+
+        head, *body = self._cells()
+        rows = "".join(f"<tr>{row(c[:1], 'th')}{row(c[1:], 'td')}</tr>" for c in body)
+        return (
+            f"<table><thead><tr>{row(head, 'th')}</tr></thead><tbody>{rows}</tbody>"
+            f"</table><p>{html.escape(self.verdict)}</p>"
+        )
+
+    def _row(self, index: int) -> dict[str, float]:
+        quantiles = {f"{level:.0%}": q for level, q in self.quantiles.items()}
+        columns = {"mean": self.mean, "sd": self.sd, **quantiles}
+        return {name: float(column[index]) for name, column in columns.items()}
+
+    def _cells(self) -> list[list[str]]:
+        header = ["", "mean", "sd", *(f"{level:.0%}" for level in self.quantiles)]
+        total, shown = len(self.mean), []
+        # Each leaf gets its turn, so that a long vector does not hide the scalars.
+        sizes = [math.prod(shape) for shape in self.shapes.values()]
+        each = total if total <= _MOST_ROWS else max(_MOST_ROWS // len(sizes), 2)
+        first = 0
+        for (leaf, shape), size in zip(self.shapes.items(), sizes, strict=True):
+            for offset, name in zip(
+                range(each), element_names({leaf: shape}), strict=False
+            ):
+                row = self._row(first + offset)
+                shown.append([name, *(_format(v, row["sd"]) for v in row.values())])
+            if size > each:
+                shown.append([f"({size - each} more)", *[""] * (len(header) - 1)])
+            first += size
+        return [header, *shown]
+
+
+def element_names(shapes: dict[str, tuple[int, ...]]) -> Iterator[str]:
+    """Name the elements of named leaves, row-major."""
+    for name, shape in shapes.items():
+        for index in np.ndindex(shape):
+            yield f"{name}[{','.join(map(str, index))}]" if shape else name
+
+
+def summarise(
+    leaves: dict[str, Floats],
+    weights: Floats | None,
+    pareto_k: float,
+    ess: float,
+    verdict: str,
+) -> Summary:
+    """Summarise `[n, ...]` leaves, under normalised weights or equal ones."""
+    columns = [leaf.reshape(len(leaf), -1).T for leaf in leaves.values()]
+    size = max(1, _ELEMENTS_AT_ONCE // max(columns[0].shape[1], 1))
+    blocks = [c[i : i + size] for c in columns for i in range(0, len(c), size)]
+    if sum(map(len, blocks)) <= size:
+        blocks = [np.concatenate(blocks, dtype=float)]
+    with np.errstate(all="ignore"):
+        mean, sd, *quantiles = np.hstack([_statistics(b, weights) for b in blocks])
+    shapes = {name: leaf.shape[1:] for name, leaf in leaves.items()}
+    levels = dict(zip(LEVELS, quantiles, strict=True))
+    return Summary(shapes, mean, sd, levels, pareto_k, ess, verdict)
+
+
+def _statistics(rows: Floats, weights: Floats | None) -> Floats:
+    rows = np.array(rows, dtype=float, order="C")
+    if weights is None:
+        rows.sort()  # Several times as fast as the partitions of `quantile`.
+        places = np.multiply(LEVELS, rows.shape[1] - 1)
+        below, above = (
+            rows[:, np.floor(places).astype(int)],
+            rows[:, np.ceil(places).astype(int)],
+        )
+        quantiles = (below + (above - below) * (places % 1)).T
+        return np.vstack([rows.mean(1), rows.std(1, ddof=rows.shape[1] > 1), quantiles])
+    rows, weights = rows[:, weights > 0], weights[weights > 0].astype(float)
+    mean = np.average(rows, 1, weights)
+    variance = np.average((rows - mean[:, None]) ** 2, 1, weights)
+    quantiles = np.quantile(rows, LEVELS, 1, weights=weights, method="inverted_cdf")
+    return np.vstack([mean, np.sqrt(variance), quantiles])
+
+
+def _format(value: float, sd: float) -> str:
+    """Print to the third digit of the sd, whatever the units."""
+    if not (0 < sd < math.inf and math.isfinite(value)):
+        return f"{value:.4g}"
+    order = math.floor(math.log10(sd))
+    if -5 <= order <= 6:
+        return f"{value:.{max(2 - order, 0)}f}"
+    digits = 2 + math.floor(math.log10(max(abs(value), sd))) - order
+    return f"{value:.{digits}e}"

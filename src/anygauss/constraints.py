@@ -1,0 +1,33 @@
+"""Constraints, for `Target(constraints=...)`."""
+
+from anygauss._positions.constraints import (
+    Constraint,
+    correlation_cholesky,
+    fixed,
+    greater_than,
+    interval,
+    less_than,
+    ordered,
+    positive,
+    positive_definite,
+    positive_ordered,
+    real,
+    simplex,
+    zero_sum,
+)
+
+__all__ = [
+    "Constraint",
+    "correlation_cholesky",
+    "fixed",
+    "greater_than",
+    "interval",
+    "less_than",
+    "ordered",
+    "positive",
+    "positive_definite",
+    "positive_ordered",
+    "real",
+    "simplex",
+    "zero_sum",
+]

@@ -1,0 +1,1 @@
+"""Models from NumPyro, PyMC and Pyro, and hand-offs to their samplers."""
