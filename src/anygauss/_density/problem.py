@@ -79,7 +79,7 @@ class Problem:
         """Apply `step` while any entry of `keep_going(state)` is true."""
         return self._resume(
             self.backend.loop(
-                lambda carried: self.xp.any(keep_going(carried[0])),
+                lambda carried: self._any(keep_going(carried[0])),
                 lambda carried: self._suspend(step(self._resume(carried))),
                 self._suspend(state),
             )
@@ -125,6 +125,13 @@ class Problem:
 
         otherwise = self._suspend(other)
         return self._resume(self.backend.when(self.xp.any(needed), branch, otherwise))
+
+    def known(self, scalar: Array) -> Any:
+        """Read a loop's bound once, unless it is traced."""
+        return scalar if self.backend.compiles else int(scalar)
+
+    def _any(self, flags: Array | bool) -> Array | bool:
+        return flags if isinstance(flags, bool) else self.xp.any(flags)
 
     def _suspend(self, state: State) -> tuple[State, Any]:
         return state, self.density.evaluations

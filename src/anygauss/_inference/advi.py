@@ -98,7 +98,7 @@ def advi(
         def advance(run: _Run, index: Any) -> tuple[_Run, Array]:
             block = run_block(run.ascent, run.step_size, index + 1)
             return _supervise(
-                ops, run, block, index + 1 >= blocks * 3 // 4
+                ops, run, block, 1 * (index + 1 >= blocks * 3 // 4)
             ), block.bound
 
         run, later = problem.scan(advance, run, blocks - 1)

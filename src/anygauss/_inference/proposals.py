@@ -103,8 +103,7 @@ def propose(
             ops.finite(problem.density(theta, mask) - log_q, -math.inf),
         )
 
-    most = xp.max(mixture.count)
-    most = most if ops.backend.compiles else int(most)
+    most = problem.known(xp.max(mixture.count))
     _, (theta, log_weights) = problem.scan(block, None, slots * pieces)
     theta = xp.reshape(xp.moveaxis(theta, 0, len(lead)), (*lead, -1, dim))
     log_weights = xp.reshape(xp.moveaxis(log_weights, 0, len(lead)), (*lead, -1))

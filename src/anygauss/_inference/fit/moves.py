@@ -17,9 +17,14 @@ from anygauss._distributions import factored
 from anygauss._distributions.factored import Factored
 from anygauss._inference.fit.weigh import Batch, leading
 
-_WARM_UP, _KEPT, _LEAPS = 20, 20, 8
+_WARM_UP, _KEPT = 15, 25
+_FEWEST_LEAPS, _MOST_LEAPS = 4, 12
+_BUDGET = 29
+"""Evaluations for each draw that the whole fit should stay within."""
+
 _FEWEST_CHAINS = 32
 _ACCEPTANCE = 0.75
+_LARGEST_ANGLE = 0.35
 
 
 class _Particles(NamedTuple):
@@ -46,6 +51,13 @@ def move(
     g = g._replace(mean=xp.zeros_like(g.mean))
     scale = factored.conditional_scale(ops, g)[..., None, :]
 
+    spent = problem.density.evaluations.density + problem.density.evaluations.gradient
+    left = ops.full(lead, _BUDGET * _KEPT * chains) - ops.real(
+        ops.counter(lead) + spent
+    )
+    leaps = ops.clip(left / (chains * (_WARM_UP + _KEPT)), _FEWEST_LEAPS, _MOST_LEAPS)
+    leaps = xp.floor(xp.min(xp.where(wanted, leaps, _MOST_LEAPS)))
+
     def at(z: Array) -> _Particles:
         theta = centres + factored.color(g, z)
         value, gradient = problem.density.slope_at_scale(
@@ -60,8 +72,10 @@ def move(
         # Varied steps break resonances, and let chains out of tight corners.
         angles = angle[..., None] * 2 ** (1 - 2 * uniforms[0, ...])
         # The first pass only evaluates the starts, which spares a call site.
-        angles = angles * xp.minimum(ops.full((), 1.0), index)
-        there, final = _trajectory(problem, at, here, momentum, angles[..., None])
+        begun = xp.minimum(ops.full((), 1.0), index)
+        there, final = _trajectory(
+            problem, at, here, momentum, begun * angles[..., None], begun * leaps
+        )
         kinetic = (ops.dot(momentum, momentum) - ops.dot(final, final)) / 2
         log_ratio = xp.minimum(there.value - here.value + kinetic, 0.0)
         chance = ops.finite(xp.exp(log_ratio))
@@ -70,7 +84,7 @@ def move(
         angle = angle * xp.exp(
             excess * ops.clip(ops.full((), _WARM_UP) - index, 0.0, 1.0)
         )
-        return (here, xp.minimum(angle, 0.3)), here.z
+        return (here, xp.minimum(angle, _LARGEST_ANGLE)), here.z
 
     z = factored.whiten(g, ops.take(batch.theta, starts) - centres)
     state = (
@@ -87,18 +101,24 @@ def move(
 
 
 def _trajectory(
-    problem: Problem, at: Any, start: _Particles, momentum: Array, angle: Array
+    problem: Problem,
+    at: Any,
+    start: _Particles,
+    momentum: Array,
+    angle: Array,
+    leaps: Array,
 ) -> tuple[_Particles, Array]:
     cos, sin = problem.xp.cos(angle), problem.xp.sin(angle)
 
-    def leap(state: tuple[_Particles, Array]) -> tuple[_Particles, Array]:
-        here, momentum = state
+    def leap(state: tuple[_Particles, Array, Any]) -> tuple[_Particles, Array, Any]:
+        here, momentum, taken = state
         momentum = momentum + angle / 2 * (here.score + here.z)
         there = at(cos * here.z + sin * momentum)
         momentum = cos * momentum - sin * here.z
-        return there, momentum + angle / 2 * (there.score + there.z)
+        return there, momentum + angle / 2 * (there.score + there.z), taken + 1
 
-    return problem.repeat(leap, (start, momentum), _LEAPS)
+    leaps = problem.known(problem.xp.maximum(leaps, 1.0))
+    return problem.loop(lambda state: state[2] < leaps, leap, (start, momentum, 0))[:2]
 
 
 def _belies(problem: Problem, batch: Batch, theta: Array, centres: Array) -> Array:
@@ -115,9 +135,5 @@ def _belies(problem: Problem, batch: Batch, theta: Array, centres: Array) -> Arr
     own = theta - centres
     within = average((own - xp.sum(own, axis=0) / _KEPT) ** 2)
     total = average((own - average(own)[..., None, :]) ** 2)
-    DEBUG[:] = [shift / xp.sqrt(variance), square / variance, within / total]
-    drifted = (shift**2 > 0.4**2 * variance) | (square > 1.7 * variance)
-    return xp.any(drifted | (within < 0.4 * total), axis=-1)
-
-
-DEBUG = []
+    drifted = (shift**2 > 0.4**2 * variance) | (square > 2 * variance)
+    return xp.any(drifted | (within < 0.55 * total), axis=-1)

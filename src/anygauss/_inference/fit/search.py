@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from anygauss._backend.protocol import Array
 from anygauss._density.problem import Problem, Stream
 from anygauss._errors import Status
@@ -16,8 +18,8 @@ from anygauss._optimize.review import climb
 MOST_MODES = proposals.SLOTS - 1
 """One slot is kept for the mean-field candidate."""
 
-_MOST_ROUNDS = 8
-_QUIET_ROUNDS = 2
+_MOST_ROUNDS = 12
+_QUIET_ROUNDS = 4
 _HISTORY = 10
 _STOPPING = lbfgs.Stopping(max_iterations=200, tolerance=0.03, nudge=True)
 
@@ -80,7 +82,7 @@ def search(
     found = problem.loop(
         lambda found: unsettled(found) & (found.rounds < _MOST_ROUNDS), one_round, start
     )
-    return found, found.overflow | (found.quiet == 0)
+    return found, found.overflow | (found.quiet < 2)
 
 
 def _offsets(
@@ -92,14 +94,17 @@ def _offsets(
     shape, index = (*lead, half, dim), xp.max(found.rounds)
     uniforms = 2 * problem.random.uniform(Stream.JITTER, shape, index) - 1
     mirrored = xp.concat([uniforms, -uniforms], axis=-2)[..., :count, :]
-    # Beside the paths asked for go as many scouts, which start further out.
+    # Beside the paths asked for go as many scouts. Those far out find far modes, but
+    # fall to the widest; a narrow mode is found only from near it.
     jitter = 0.0 if spread is None else spread.jitter
-    first = ops.array([0.0] + [jitter] * (half - 1) + [3 * jitter] * (count - half))
+    scouts = jitter * np.resize([3.0, 0.4, 3.0, 1.0], count - half)
+    first = ops.array([0.0, *[jitter] * (half - 1), *scouts])
     # Later rounds cover the region that the known modes span, and more.
     known = (found.peaks.value > -math.inf)[..., None]
     distances = xp.abs(found.peaks.position - origins[..., :1, :])
     reach = xp.max(xp.where(known, distances, 0.0), axis=-2, keepdims=True)
-    later = xp.maximum(1.5 * reach, 1.5 * jitter)
+    radii = ops.array(np.resize([1.5, 0.5, 1.0, 0.25, 1.5, 0.75, 2.5], (count, 1)))
+    later = radii * xp.maximum(reach, jitter)
     return mirrored * xp.where(index == 0, first[:, None], later)
 
 
@@ -145,11 +150,13 @@ def _merge(problem: Problem, found: Found, ends: Ends) -> Found:
     is_first = found.rounds == 0
     known = tally(found.peaks.value > -math.inf)
     news = xp.where(is_first, tally(distinct & converged) > 1, tally(matters) > known)
+    # Disagreement over modes of no weight earns one more round, not several.
     quiet = xp.where(news, 0, found.quiet + 1)
+    quiet = xp.where(tally(matters) > 1, quiet, _QUIET_ROUNDS - xp.astype(news, quiet.dtype))
     return Found(
         peaks,
         ops.select(is_first, ends, found.first),
-        xp.where(is_first & ~news, _QUIET_ROUNDS, quiet),
+        quiet,
         found.overflow | (tally(matters) > MOST_MODES),
         found.rounds + 1,
     )
