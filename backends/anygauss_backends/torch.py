@@ -54,6 +54,10 @@ class TorchBackend(Backend):
     def copy(self, array: Array) -> Array:
         return array.clone()
 
+    def rows(self, array: Array) -> list[Array]:
+        # Nobody may write into the views that `unbind` makes.
+        return [row.clone() for row in array.unbind()]
+
     def detach(self, array: Array) -> Array:
         return array.detach()
 

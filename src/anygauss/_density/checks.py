@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,25 +14,36 @@ from anygauss._errors import Status
 from anygauss._positions.layout import Layout
 
 
+class Fault(IntEnum):
+    """What is wrong with a target. A later one hides those before it."""
+
+    NONE = 0
+    WRONG_GRADIENT = 1
+    TWO_DENSITIES = 2
+    MIXED_ROWS = 3
+    RANDOM = 4
+    OUTSIDE = 5
+
+
 class Checks(NamedTuple):
     """What the first calls found. Where there are data sets, they lead.
 
     Attributes:
         finite: For each start, whether its coordinates are, `[starts, d]`.
         value: The log density at each start.
-        repeats: Whether a second call gave the same value.
-        separate: Whether a row's value is free of the other rows of a batch.
         slopes: Along a test direction, the value's slope and the gradient's, `[2]`.
-            They are equal unless they reliably differ.
-        status: `CONVERGED` if all is well, or else the `Status` of the first fault.
     """
 
+    fault: Array
     finite: Array
     value: Array
-    repeats: Array
-    separate: Array
     slopes: Array
-    status: Array
+
+    def status(self, xp: Any) -> Array:
+        """Give the fault as a `Status`."""
+        status = xp.where(self.fault > 0, int(Status.INVALID_TARGET), self.fault)
+        outside = self.fault == int(Fault.OUTSIDE)
+        return xp.where(outside, int(Status.INVALID_START), status)
 
 
 def check_target(problem: Problem, starts: Array, climbs: bool) -> Checks:
@@ -42,48 +54,52 @@ def check_target(problem: Problem, starts: Array, climbs: bool) -> Checks:
     ops, xp, density = problem.ops, problem.xp, problem.density
     first, lead = starts[..., :1, :], problem.lead
     # The count of rows differs from every axis's length, so that none passes for it.
-    given, padding = starts.shape[-2], 0
-    while given + padding < 2 or given + padding in _lengths(density.calling.layout):
-        padding += 1
-    rows = xp.concat([starts, *[first] * padding], axis=-2)
+    given = total = starts.shape[-2]
+    lengths = _lengths(density.calling.layout) if density.calling.batched else ()
+    while total == given or total in lengths:
+        total += 1
+    rows = xp.concat([starts, *[first] * (total - given)], axis=-2)
     density.rows.forgiving = bool(lead)  # One bad data set spoils only itself.
     values = density(rows)
     density.rows.forgiving = True
+    value, found = values[..., 0], {}
+    slack = 64 * density.noise(value) + 100 * ops.eps**0.75 * xp.abs(value)
 
-    def agrees(other: Array) -> Array:
-        value = values[..., 0]
-        slack = 64 * density.noise(value) + 100 * ops.eps**0.75 * xp.abs(value)
-        return (xp.abs(other - value) <= slack) | (other == value)
+    def differs(others: Array, index: int = 0) -> Array:
+        return ~(xp.abs(others[..., index] - value) <= slack) & (value > -math.inf)
 
-    repeats = agrees(values[..., -1] if padding else density(first)[..., 0])
-    separate = xp.ones_like(repeats)
-    differenced = climbs and density.differenced
-    if density.calling.batched or differenced:
-        nearby = _displaced(problem, rows[..., 1:, :], ops.arange(given + padding - 1))
-        mixed = density(xp.concat([first, nearby], axis=-2))
-        separate = agrees(mixed[..., 0])
-        if differenced:
-            _require_precision(problem, values[..., 0], mixed[..., 1])
+    differenced, own = climbs and density.differenced, density.model.value_and_grad
     slopes = ops.full((*lead, 2), 0.0)
-    if climbs and _gradient_is_suspect(problem, rows):
-        slopes = compare_slopes(problem, first[..., 0, :])
-    values = values[..., :given] if climbs else xp.zeros_like(values[..., :given])
-    sound = repeats & separate & (slopes[..., 0] == slopes[..., 1])
-    status = xp.where(sound, ops.counter(lead), int(Status.INVALID_TARGET))
-    inside = xp.all(xp.isfinite(values), axis=-1)
-    status = xp.where(inside, status, int(Status.INVALID_START))
-    return Checks(xp.isfinite(starts), values, repeats, separate, slopes, status)
+    if climbs and not differenced and (own or _may_be_cut(problem, rows)):
+        slopes, found[Fault.WRONG_GRADIENT] = compare_slopes(problem, first[..., 0, :])
+    if climbs and own:
+        other = density.slope(first).value
+        found[Fault.TWO_DENSITIES] = differs(other) & (other[..., 0] > -math.inf)
+    if density.calling.batched or differenced:
+        nearby = _displaced(problem, rows[..., 1:, :], ops.arange(total - 1))
+        mixed = density(xp.concat([first, nearby], axis=-2))
+        found[Fault.MIXED_ROWS] = differs(mixed)
+        if differenced:
+            _require_precision(problem, value, mixed[..., 1])
+    found[Fault.RANDOM] = differs(values, total - 1)
+    if climbs:
+        found[Fault.OUTSIDE] = xp.any(values == -math.inf, axis=-1)
+    fault = ops.counter(lead)
+    for kind, mask in found.items():
+        fault = xp.where(mask, int(kind), fault)
+    return Checks(fault, xp.isfinite(starts), values[..., :given], slopes)
 
 
 def check_again(problem: Problem, checks: Checks, theta: Array) -> Checks:
-    """Test eager autodiff near the result, where large terms no longer hide a cut one."""
+    """Test the gradient near the result, where large terms no longer hide a lost one."""
     density = problem.density
-    if density.differenced or density.model.value_and_grad or problem.backend.compiles:
+    trusted = problem.backend.compiles and not density.model.value_and_grad
+    if density.differenced or trusted:
         return checks
-    slopes = compare_slopes(problem, theta)
-    fresh = (checks.status == 0) & (slopes[..., 0] != slopes[..., 1])
-    status = problem.xp.where(fresh, int(Status.INVALID_TARGET), checks.status)
-    return checks._replace(slopes=slopes, status=status)
+    slopes, refuted = compare_slopes(problem, theta)
+    fault = problem.xp.where(refuted, int(Fault.WRONG_GRADIENT), checks.fault)
+    again = checks._replace(fault=fault, slopes=slopes)
+    return problem.ops.select(checks.fault == 0, again, checks)
 
 
 def _lengths(layout: Layout) -> set[int]:
@@ -112,11 +128,8 @@ def _require_precision(problem: Problem, value: Array, nearby: Array) -> None:
         )
 
 
-def _gradient_is_suspect(problem: Problem, rows: Array) -> bool:
-    density = problem.density
-    if density.differenced or density.model.value_and_grad is not None:
-        return not density.differenced
-    return problem.backend.may_cut_graph(density.rows.values, rows)
+def _may_be_cut(problem: Problem, rows: Array) -> bool:
+    return problem.backend.may_cut_graph(problem.density.rows.values, rows)
 
 
 class _Comparison(NamedTuple):
@@ -126,11 +139,14 @@ class _Comparison(NamedTuple):
     refuted: Array
 
 
-def compare_slopes(problem: Problem, theta: Array) -> Array:
-    """Hold the gradient near `[..., d]` against the change in value, as `Checks.slopes`.
+def compare_slopes(problem: Problem, theta: Array) -> tuple[Array, Array]:
+    """Hold the gradient near `[..., d]` against the change in value.
 
     The units are unknown, so the test step shrinks until the two agree, or until their
     difference stops changing: curvature and rounding both change with the step.
+
+    Returns:
+        The two slopes, `[..., 2]`, and whether they really differ.
     """
     ops, xp, density = problem.ops, problem.xp, problem.density
     direction = ops.pattern(problem.dim + 1)[1:]
@@ -148,7 +164,10 @@ def compare_slopes(problem: Problem, theta: Array) -> Array:
         claimed = ops.dot(mean, end - base) / state.length
         gap, before = measured - claimed, state.slopes[..., 0] - state.slopes[..., 1]
         noise = 16 * density.noise(value[..., 0]) / state.length
-        agreed = ~(xp.abs(gap) > 1e-3 * xp.abs(measured) + noise) & xp.isfinite(gap)
+        # An error that would move the mode by a thirtieth of an sd is a solver's own.
+        bend = ops.dot(gradient[..., 0, :] - gradient[..., 1, :], direction)
+        harmless = 0.03 * xp.sqrt(xp.abs(bend) / state.length)
+        agreed = xp.abs(gap) <= 1e-4 * xp.abs(claimed) + noise + harmless
         refuted = ~agreed & (xp.abs(gap - before) < 0.05 * xp.abs(gap))
         slopes = xp.stack([measured, claimed], axis=-1)
         new = _Comparison(state.length / 4, slopes, agreed, refuted)
@@ -158,49 +177,52 @@ def compare_slopes(problem: Problem, theta: Array) -> Array:
     no = ops.flags(lead, False)
     start = _Comparison(ops.full(lead, longest), ops.full((*lead, 2), math.nan), no, no)
     state = problem.loop(undecided, compare, start)
-    return xp.where(state.refuted[..., None], state.slopes, 0.0)
+    return state.slopes, state.refuted
+
+
+_MESSAGES = {
+    Fault.RANDOM: "log_density is random, or changes its data: two calls at the start"
+    " gave different values. Switch dropout off and fix any seed. For a solver's"
+    " error, give Target(noise=...).",
+    Fault.MIXED_ROWS: "log_density's value for one row depends on the other rows, or is"
+    " random. With batched=True, every sum needs an axis that spares the first.",
+    Fault.TWO_DENSITIES: "value_and_grad's value at the start is not log_density's. It"
+    " must give the same log density, with the same sign and constant.",
+}
 
 
 def raise_if_failed(checks: Checks, layout: Layout, argument: str, own: bool) -> None:
-    """Raise `ValueError` for the first fault. `own` says the gradient is the user's."""
+    """Raise `ValueError` for a fault. `own` says that the gradient is the user's."""
     to_numpy = layout.ops.backend.to_numpy
-    if to_numpy(checks.status) == Status.CONVERGED:
-        return
-    finite, value, repeats, separate, slopes, _ = map(to_numpy, checks)
-
-    def start(index: int) -> str:
-        return f"starts[{index}]" if argument == "starts" else argument
-
-    if not finite.all():
-        index, coordinate = np.argwhere(~finite)[0]
-        leaf = layout.locate(argument, layout.owner(coordinate))
-        row = f", at path {index}" if argument == "starts" else ""
-        raise ValueError(f"{leaf} is not finite{row}")
-    if not np.isfinite(value).all():
+    fault = Fault(int(to_numpy(checks.fault)))
+    if fault in _MESSAGES:
+        raise ValueError(_MESSAGES[fault])
+    if fault is Fault.OUTSIDE:
+        for row, coordinate in np.argwhere(~to_numpy(checks.finite))[:1]:
+            leaf = layout.locate(argument, layout.owner(coordinate))
+            path = f", at path {row}" if argument == "starts" else ""
+            raise ValueError(f"{leaf} is not finite{path}")
+        row = np.argmin(to_numpy(checks.value))
+        start = f"starts[{row}]" if argument == "starts" else argument
         raise ValueError(
-            f"log_density is not finite at the start, {start(np.argmin(value).item())}."
-            " Start inside the support, or declare the parameters' constraints."
+            f"log_density is not finite at the start, {start}. Start inside the support,"
+            " or declare the parameters' constraints."
         )
-    if not repeats:
-        raise ValueError(
-            "log_density is random, or changes its data: two calls at the start gave"
-            " different values. Switch dropout off and fix any seed. For a solver's"
-            " error, give Target(noise=...)."
-        )
-    if not separate:
-        raise ValueError(
-            "log_density's value for one row depends on the other rows, or on earlier"
-            " calls. With batched=True, every sum needs an axis that spares the first."
-        )
-    if slopes[0] != slopes[1]:
-        cause = (
-            "Check its sign and terms: it is of the log density, in your own coordinates."
-            if own
-            else "The graph is cut: look for .item(), float(), detach, stop_gradient,"
-            " a new tensor made of old ones, or a call to math or NumPy."
-        )
-        source = "value_and_grad's" if own else "log_density's autodiff"
+    if fault is Fault.WRONG_GRADIENT:
+        measured, claimed = to_numpy(checks.slopes)
+        source, cause = "value_and_grad's", _CHECK_THE_GRADIENT
+        if not own:
+            source, cause = "log_density's autodiff", _FIND_THE_CUT
         raise ValueError(
             f"{source} gradient is wrong: along a test direction the density's slope is"
-            f" {slopes[0]:.6g}, but the gradient says {slopes[1]:.6g}. {cause}"
+            f" {measured:.6g}, but the gradient says {claimed:.6g}. {cause}"
         )
+
+
+_CHECK_THE_GRADIENT = (
+    "Check its sign and terms: it is of the log density, in your own coordinates."
+)
+_FIND_THE_CUT = (
+    "The graph is cut: look for .item(), float(), detach, stop_gradient, a new tensor"
+    " made of old ones, or a call to math or NumPy."
+)

@@ -117,7 +117,8 @@ class Density:
             return Slope(value, gradient @ axes.mT, None)
 
         def evaluate(source: Any, z: Array) -> tuple[Array, ...]:
-            return self._differences(source, z, None, lambda z: origin + z @ axes)
+            ones = self.xp.ones_like(z)
+            return self._differences(source, z, ones, lambda z: origin + z @ axes, True)
 
         return Slope(*self._evaluate(evaluate, "gradient", z, None))
 
@@ -230,7 +231,7 @@ class Density:
         value = function(theta)
         noise = self.noise(value)
         if is_scale:  # This share of an sd balances truncation against the noise.
-            spacing = spacing * self.xp.minimum(noise ** (1 / 3), 1.0)[..., None]
+            spacing = spacing * self.xp.minimum(2 * noise ** (1 / 3), 1.0)[..., None]
         return value, *central_differences(
             self.ops, function, theta, value, noise, spacing
         )

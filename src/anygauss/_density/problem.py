@@ -26,6 +26,7 @@ class Stream(IntEnum):
     MEAN_FIELD = auto()
     REFINE = auto()
     LANCZOS = auto()
+    PROBE = auto()
     MOMENTUM = auto()
     ACCEPT = auto()
     SAMPLE = auto()

@@ -141,12 +141,20 @@ def gradient_terms(
         pulled = own + weights @ loadings  # (I + CᵀC)⁻¹ spread
     values, gradients = gradient_at(scale * spread)
     residual = scale * gradients + pulled
-    terms = [residual / scale, residual * spread]
-    if draws > 1:
-        terms = [xp.sum(term, axis=-2, keepdims=True) / draws for term in terms]
+    values = values + ops.dot(spread, pulled) / 2
+    if draws == 1:
+        value, terms = values[..., 0], [residual / scale, residual * spread]
+    else:  # As the bound is cut to the support, so is its gradient.
+        inside = ops.real(values > -math.inf)[..., None]
+        residual = residual * inside / xp.sum(inside, axis=-2, keepdims=True)
+        value = elbo.cut_mean(ops, values)
+        terms = [
+            xp.sum(term, axis=-2, keepdims=True)
+            for term in (residual / scale, residual * spread)
+        ]
     if rank:
-        terms.append(shared.mT @ residual / draws)
-    return values + ops.dot(spread, pulled) / 2, xp.concat(terms, axis=-2)
+        terms.append(shared.mT * residual if draws == 1 else shared.mT @ residual)
+    return value, xp.concat(terms, axis=-2)
 
 
 def _block_runner(
@@ -179,7 +187,7 @@ def _block_runner(
             def gradient_at(offsets: Array) -> tuple[Array, Array]:
                 return problem.density.slope_at_scale(mean + offsets, scale)
 
-            values, gradient = gradient_terms(
+            bound, gradient = gradient_terms(
                 ops, parameters[..., 2:, :], scale, normals[:, index, ...], gradient_at
             )
             gradient = gradient * shape
@@ -188,7 +196,6 @@ def _block_runner(
             moved = parameters + rates[..., index, :, :] * gradient / (
                 1 + xp.sqrt(latest)
             )
-            bound = xp.sum(values, axis=-1) / settings.gradient_draws
             bound = bound + xp.sum(log_scale, axis=(-2, -1))
             finite = xp.isfinite(bound + xp.sum(latest, axis=(-2, -1)))
             if not (ops.reads_freely and xp.all(finite)):
@@ -260,7 +267,11 @@ def _initial(
     xp, (chains, dim) = ops.xp, starts.shape
     unit = scale = xp.ones_like(starts)
     loadings = ops.full((chains, rank, dim), 0.0)
-    if given is not None:
+    if given is None:
+        # Unit covariance, half of it in B where it can be: B = 0 is a saddle.
+        loadings = loadings + ops.array(np.eye(rank, dim))
+        scale = scale / xp.sqrt(1 + xp.sum(loadings, axis=-2))
+    else:
         unit, scale = xp.sqrt(factored.variance(ops, given)), given.scale
         kept = min(rank, given.variances.shape[-1])
         if kept == 0:  # The mean-field Gaussian nearest to it.

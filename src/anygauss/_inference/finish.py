@@ -47,6 +47,10 @@ def best_of(problem: Problem, paths: PathRecord) -> Outcome:
     )
     zero = ops.counter(problem.lead)
     outcome = Outcome(gaussian, elbo, paths, zero, zero, None, None)
+    flat = (paths.status == int(Status.FLAT)) | (paths.elbo == -math.inf)
+    outcome = doubt_where(
+        problem, outcome, xp.all(flat, axis=-1) & (elbo > -math.inf), Concern.FLAT
+    )
     return fail_where(problem, outcome, elbo == -math.inf, Status.NO_APPROXIMATION)
 
 

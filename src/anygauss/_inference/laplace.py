@@ -11,7 +11,7 @@ import math
 from typing import Any, NamedTuple
 
 from anygauss._backend.protocol import Array
-from anygauss._density.problem import Problem
+from anygauss._density.problem import Problem, Stream
 from anygauss._distributions import factored
 from anygauss._distributions.factored import Factored
 from anygauss._errors import Status
@@ -87,7 +87,10 @@ def laplace(problem: Problem, starts: Array, settings: Settings) -> Outcome:
         )
 
     peaks = problem.scan(one, None, count)[1]
-    bounds = elbo.fresh(problem, peaks.gaussian, peaks.log_evidence > -math.inf)
+    # The same draws for all, so that it does not matter which start stands for a mode.
+    normals = problem.random.normal(Stream.ELBO, (elbo.FRESH_DRAWS, problem.dim))
+    found = peaks.log_evidence > -math.inf
+    bounds = elbo.estimate(problem, peaks.gaussian, normals, found)
     log_mass = xp.where(bounds > -math.inf, peaks.log_evidence, -math.inf)
     shared, bounds = ops.take((peaks, bounds), leaders)
     record = PathRecord(
@@ -198,4 +201,4 @@ def _step_length(problem: Problem, frame: _Frame) -> Array:
     error = ops.eps**0.75 + ops.eps * xp.max(xp.abs(frame.centre) / sds)
     if problem.density.differenced or problem.density.calling.noise:
         error = error + problem.density.noise(frame.value) ** (2 / 3)
-    return xp.minimum(error ** (1 / 3), 0.5)
+    return xp.minimum(2 * error ** (1 / 3), 1.0)

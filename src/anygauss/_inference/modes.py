@@ -60,14 +60,24 @@ def find_peaks(problem: Problem, starts: Array, settings: Settings) -> Peaks:
     A vanishing gradient is not enough: it also vanishes on a plateau, and along a
     ridge that rises for ever, as a separable logistic regression's does.
     """
-    ops, xp = problem.ops, problem.xp
+    ops, xp, density = problem.ops, problem.xp, problem.density
     path = ascend(problem, starts, settings)
     converged = path.status == int(Status.CONVERGED)
     onward = path.direction * xp.maximum(0.1 * path.gain**-0.5, 4.0)[..., None]
     anywhere = 0.1 * xp.sqrt(path.hessian.diagonal) * ops.pattern(problem.dim)
     probe = xp.where((path.gain > 0)[..., None], onward, anywhere)
-    beyond = problem.density.slope(path.position + probe, path.spacing, converged)
-    turns = (ops.dot(beyond.gradient, probe) < 0) | (beyond.value < path.value - 1)
+    probes = xp.stack([probe, -probe], axis=-2)
+    spacing = None if path.spacing is None else path.spacing[:, None, :]
+    value, gradient, _ = density.slope(
+        path.position[:, None, :] + probes, spacing, converged[:, None]
+    )
+    # A tenth of an sd either way, the slopes point back, and are of a like size.
+    inward = xp.where(value > -math.inf, -ops.dot(gradient, probes), 1.0)
+    least, most = xp.min(inward, axis=-1), xp.max(inward, axis=-1)
+    turns = least > 1e-4 * most
+    if density.differenced:  # On a plateau its steps grow until they find something.
+        fell = xp.max(value, axis=-1) < path.value
+        turns = turns & (fell | (density.noise(path.value) > 1e-4))
     status = xp.where(converged & ~turns, int(Status.FLAT), path.status)
     grad_norm = xp.sqrt(ops.dot(path.gradient, path.gradient))
     ends = path.position, path.value, grad_norm, path.iterations, status

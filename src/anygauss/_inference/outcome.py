@@ -20,6 +20,7 @@ class Concern(IntFlag):
     MODES_LEFT_OUT = auto()
     DRIFT = auto()
     NOISE = auto()
+    FLAT = auto()
     FAILED = auto()
 
 

@@ -25,7 +25,7 @@ _WHY = {
     Status.STALLED: "no step raises the density; it may be discontinuous or noisy (see"
     " Target's noise), or peak on the edge of its support",
     Status.DIVERGED: "the position grew without bound; is the density improper?",
-    Status.FLAT: "the density levels off and does not fall again; is it improper?",
+    Status.FLAT: "the density levels off, or ignores a parameter; is it improper?",
 }
 
 
@@ -78,7 +78,8 @@ def _raise_failure(launch: Launch, outcome: Outcome) -> None:
         raise NotPositiveDefiniteError(
             "the log density is flat, or curves upwards, where the optimiser stopped:"
             f" mainly along {', '.join(names)}. Add a prior or remove a redundant"
-            " parameter; or, if this is a saddle or a trough, start elsewhere."
+            " parameter; or, if this is a saddle or a trough, start elsewhere or"
+            " raise max_iterations."
         )
     if host(outcome.elbo) > -np.inf:
         raise NoApproximationError(

@@ -145,6 +145,11 @@ class Launch:
         except WrongResult as error:
             raise ValueError(*error.args) from None
         except Exception as error:
+            if isinstance(error, IndexError) and not self.target.batched:
+                error.add_note(
+                    "log_density was given one position. If it takes a leading axis of"
+                    " them, pass Target(batched=True)."
+                )
             if self.backend_is_default:
                 error.add_note(
                     f"{self.argument} holds no array, so log_density was given NumPy's. If"
@@ -196,7 +201,7 @@ def solve(plan: Plan, problem: Problem, parameters: list[Array], *inputs: Any) -
     result = plan.algorithm(problem, starts, plan.settings, *inputs)
     if climbs:
         found = checks.check_again(problem, found, result.centre)
-        result = result.checked(problem.ops, found.status)
+        result = result.checked(problem.ops, found.status(xp))
     return Ran(result, found, problem.density.evaluations)
 
 
@@ -206,5 +211,5 @@ def _program(plan: Plan, model: Model, seed: Any, parameters: Any, *inputs: Any)
 
 def _raise_if_failed(plan: Plan, model: Model, found: checks.Checks) -> None:
     layout, own = plan.calling.layout, model.value_and_grad is not None
-    if layout.ops.backend.is_concrete(found.status):
+    if layout.ops.backend.is_concrete(found.fault):
         checks.raise_if_failed(found, layout, plan.argument, own)

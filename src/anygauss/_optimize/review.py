@@ -107,7 +107,7 @@ def review(
 
     fruitless = xp.where(path.value > notes.value + allowed, 0, notes.fruitless + 1)
     ending = xp.where(fruitless > _FRUITLESS_RESTARTS, int(Status.STALLED), path.status)
-    runaway = xp.max(xp.abs(path.position), axis=-1) > ops.huge**0.4
+    runaway = xp.max(xp.abs(path.position), axis=-1) > min(ops.huge**0.4, 1e30)
     for condition, status in (
         (path.iterations >= stopping.max_iterations, Status.MAX_ITERATIONS),
         (settled, Status.CONVERGED),
@@ -162,21 +162,24 @@ def _nudge(
 
     That is everything if it began at a mode, and otherwise the coordinates whose
     gradient was always zero, as on a symmetric saddle. If nothing higher turns up, the
-    path comes back, having learnt the curvature.
+    path comes back, having learnt the curvature, or that there is none.
     """
     ops, xp = problem.ops, problem.xp
     away = home.value > -math.inf
     began_there = (path.value - path.origin < 1e-3)[..., None]
-    unexplored = began_there | ((falls == 0) & (path.gradient == 0))
+    level = (falls == 0) & (path.gradient == 0)
+    unexplored = began_there | level
     leaves = ended & ~away & (path.status == int(Status.CONVERGED))
     leaves = leaves & xp.any(unexplored, axis=-1)
     returns = ended & away & ~(path.value > home.value + slack)
-    if ops.reads_freely and not xp.any(leaves | returns):
+    if ops.reads_freely and not xp.any(leaves | (ended & away)):
         return path, home
 
     here = ops.select(returns, home, _landmark(path))
     offset = xp.sqrt(path.hessian.diagonal) * ops.pattern(problem.dim)
     status = xp.where(returns, int(Status.CONVERGED), path.status)
+    ignored = xp.any(level & (path.position != home.position), axis=-1)
+    status = xp.where(ended & away & ignored, int(Status.FLAT), status)
     path = path._replace(
         position=here.position,
         value=xp.where(leaves, -math.inf, here.value),

@@ -5,6 +5,7 @@ from anygauss._inference.outcome import Concern
 
 _REASONS = {
     Concern.FAILED: "the fit failed, and its status says how",
+    Concern.FLAT: "the density does not depend on some parameter",
     Concern.MODE_NOT_REACHED: "the optimiser stopped short of the mode",
     Concern.MODES_LEFT_OUT: "there are more modes than it could find or hold",
     Concern.NOISE: "the log density's rounding or noise is as large as its changes",
@@ -14,6 +15,7 @@ _REASONS = {
 }
 _SPECIFIC_ADVICE = {
     Concern.FAILED: "Check the density, its data and the start.",
+    Concern.FLAT: "Give it a prior, or mark it with constraints.fixed.",
     Concern.MODE_NOT_REACHED: "Raise max_iterations, or start nearer.",
     Concern.MODES_LEFT_OUT: "Remove symmetries, as constraints.ordered does for labels.",
     Concern.NOISE: "Use float64, or drop large constants from the density.",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,54 +42,75 @@ class Found(NamedTuple):
     """The search so far.
 
     Attributes:
+        origins, leads: Where paths are jittered from; and, unless NaN, where those of
+            the next round start instead.
         peaks: One end for each distinct mode, highest first.
         first: The ends of the first round.
         quiet: The rounds since the last new mode.
         overflow: Whether a mode of some weight found no place among `peaks`.
     """
 
+    origins: Array
+    leads: Array
     peaks: Ends
     first: Ends
     quiet: Array
     overflow: Array
-    rounds: Any
+    rounds: Array
 
 
-def search(
-    problem: Problem, starts: Array, spread: Spread | None
-) -> tuple[Found, Array]:
-    """Climb from `[..., starts, d]`, or around `init`. Also says if modes may remain."""
-    ops, xp, lead = problem.ops, problem.xp, problem.lead
+def prepare(problem: Problem, starts: Array, spread: Spread | None) -> Found:
+    """Set a search up, from `[..., starts, d]` or around the one row of `init`."""
     count = starts.shape[-2] if spread is None else 2 * spread.paths
-    origins = xp.broadcast_to(starts, (*lead, count, problem.dim))
+    first, zero = _empty(problem, count), problem.ops.counter(problem.lead)
+    origins = problem.xp.broadcast_to(starts, first.position.shape)
+    leads = problem.xp.full_like(first.position, math.nan)
+    return Found(
+        origins, leads, _empty(problem, MOST_MODES), first, zero, zero > 0, zero
+    )
+
+
+def search(problem: Problem, found: Found, spread: Spread | None) -> Found:
+    """Run rounds of paths, until several in a row find nothing new."""
+    ops, xp = problem.ops, problem.xp
 
     def unsettled(found: Found) -> Array:
-        return found.quiet < _QUIET_ROUNDS
+        return (found.quiet < _QUIET_ROUNDS) & (found.rounds < _MOST_ROUNDS)
 
     def one_round(found: Found) -> Found:
-        offsets = _offsets(problem, origins, spread, found)
-        path = lbfgs.start(problem, origins, offsets, _HISTORY)
+        offsets = ops.finite(
+            found.leads - found.origins, _offsets(problem, spread, found)
+        )
+        path = lbfgs.start(problem, found.origins, offsets, _HISTORY)
         status = xp.where(unsettled(found)[..., None], path.status, int(Status.STALLED))
         path = climb(
             problem, problem.density.slope, path._replace(status=status), _STOPPING
         )
-        return _merge(problem, found, _ends(problem, path))
+        merged = _merge(problem, found, _ends(problem, path))
+        return ops.select(unsettled(found), merged, found)
 
-    zero = ops.counter(lead)
-    start = Found(
-        _empty(problem, MOST_MODES), _empty(problem, count), zero, zero > 0, zero
-    )
-    found = problem.loop(
-        lambda found: unsettled(found) & (found.rounds < _MOST_ROUNDS), one_round, start
-    )
-    return found, found.overflow | (found.quiet < 2)
+    return problem.loop(unsettled, one_round, found)
 
 
-def _offsets(
-    problem: Problem, origins: Array, spread: Spread | None, found: Found
-) -> Array:
+def follow(problem: Problem, found: Found, leads: Array, wanted: Array) -> Found:
+    """Ask for another round, from these points."""
+    quiet = problem.xp.where(wanted, _QUIET_ROUNDS - 1, found.quiet)
+    return found._replace(leads=leads, quiet=quiet)
+
+
+def count_modes(problem: Problem, found: Found) -> Array:
+    """Count the modes that are known."""
+    return problem.xp.count_nonzero(found.peaks.value > -math.inf, axis=-1)
+
+
+def modes_may_remain(found: Found) -> Array:
+    """Say whether modes were left out, or were still turning up at the end."""
+    return found.overflow | (found.quiet < 2)
+
+
+def _offsets(problem: Problem, spread: Spread | None, found: Found) -> Array:
     """Jitter in mirrored pairs, so that paths fall on both sides of any divide."""
-    ops, xp, (*lead, count, dim) = problem.ops, problem.xp, origins.shape
+    ops, xp, (*lead, count, dim) = problem.ops, problem.xp, found.origins.shape
     half = -(-count // 2)
     shape, index = (*lead, half, dim), xp.max(found.rounds)
     uniforms = 2 * problem.random.uniform(Stream.JITTER, shape, index) - 1
@@ -101,7 +122,7 @@ def _offsets(
     first = ops.array([0.0, *[jitter] * (half - 1), *scouts])
     # Later rounds cover the region that the known modes span, and more.
     known = (found.peaks.value > -math.inf)[..., None]
-    distances = xp.abs(found.peaks.position - origins[..., :1, :])
+    distances = xp.abs(found.peaks.position - found.origins[..., :1, :])
     reach = xp.max(xp.where(known, distances, 0.0), axis=-2, keepdims=True)
     radii = ops.array(np.resize([1.5, 0.5, 1.0, 0.25, 1.5, 0.75, 2.5], (count, 1)))
     later = radii * xp.maximum(reach, jitter)
@@ -148,12 +169,16 @@ def _merge(problem: Problem, found: Found, ends: Ends) -> Found:
         return xp.count_nonzero(mask, axis=-1)
 
     is_first = found.rounds == 0
-    known = tally(found.peaks.value > -math.inf)
+    known = count_modes(problem, found)
     news = xp.where(is_first, tally(distinct & converged) > 1, tally(matters) > known)
     # Disagreement over modes of no weight earns one more round, not several.
     quiet = xp.where(news, 0, found.quiet + 1)
-    quiet = xp.where(tally(matters) > 1, quiet, _QUIET_ROUNDS - xp.astype(news, quiet.dtype))
+    quiet = xp.where(
+        tally(matters) > 1, quiet, _QUIET_ROUNDS - xp.astype(news, quiet.dtype)
+    )
     return Found(
+        found.origins,
+        xp.full_like(found.leads, math.nan),
         peaks,
         ops.select(is_first, ends, found.first),
         quiet,

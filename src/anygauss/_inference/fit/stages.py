@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import math
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from anygauss._backend.protocol import Array
-from anygauss._density.problem import Problem, Stream
-from anygauss._distributions import factored
-from anygauss._distributions.factored import Factored
+from anygauss._density.problem import Problem
 from anygauss._errors import Status
-from anygauss._inference import elbo, finish, modes, proposals
+from anygauss._inference import finish
 from anygauss._inference.finish import Sampling, doubt_where
-from anygauss._inference.fit import dense, low_rank
-from anygauss._inference.fit.mean_field import mean_field
+from anygauss._inference.fit import candidates, search
+from anygauss._inference.fit.candidates import Candidate
 from anygauss._inference.fit.moves import move
-from anygauss._inference.fit.search import MOST_MODES, Ends, search
+from anygauss._inference.fit.probe import PROBED_UP_TO, probe
 from anygauss._inference.fit.weigh import weigh
 from anygauss._inference.outcome import Concern, Outcome, PathRecord
+from anygauss._inference.proposals import SLOTS, Mixture, allocate
 from anygauss._inference.starts import Spread
 
 DENSE_UP_TO, DEFAULT_RANK = 400, 10
-
-_NEGLIGIBLE = 7.0
-"""The nats by which a component's bound must trail the best, to be dropped."""
 
 _MOVE_UNDER = 0.2
 """Of the proposals, the effective share under which the draws are moved."""
@@ -41,31 +36,30 @@ class Settings(NamedTuple):
     sampling: Sampling
 
 
-class _Candidate(NamedTuple):
-    """A refined Gaussian, its bound, and the variance of its log ratios."""
+class _Survey(NamedTuple):
+    """The modes, their Gaussians, the mixture of those, and whether to search again."""
 
-    gaussian: Factored
-    bound: Array
-    misfit: Array
+    found: search.Found
+    fitted: Candidate
+    mixture: Mixture
+    again: Array
 
 
 def fit(problem: Problem, starts: Array, settings: Settings) -> Outcome:
     """Find the modes, fit a Gaussian to each, and sample."""
     ops, xp = problem.ops, problem.xp
-    found, modes_remain = search(problem, starts, settings.spread)
-    candidates = _refine_all(problem, found.peaks, starts[..., 0, :], settings.rank)
-    log_mass = _log_masses(problem, candidates)
+    found, fitted, mixture, _ = _survey(problem, starts, settings)
     count = starts.shape[-2] if settings.spread is None else settings.spread.paths
-    outcome = finish.best_of(problem, _record(problem, found.first, count, candidates))
-    best = ops.pick(candidates, xp.argmax(candidates.bound, axis=-1))
+    outcome = finish.best_of(problem, _record(problem, found.first, count, fitted))
+    best = ops.pick(fitted, xp.argmax(fitted.bound, axis=-1))
     outcome = outcome._replace(gaussian=best.gaussian, elbo=best.bound)
-    outcome = doubt_where(problem, outcome, modes_remain, Concern.MODES_LEFT_OUT)
+    remain = search.modes_may_remain(found)
+    outcome = doubt_where(problem, outcome, remain, Concern.MODES_LEFT_OUT)
     draws, rows = settings.sampling
     if not draws:
         return outcome
 
     alive = best.bound > -math.inf
-    mixture = proposals.allocate(ops, candidates.gaussian, log_mass, proposals.SLOTS)
     batch = weigh(problem, mixture, rows, alive)
     chosen = finish.resample(problem, batch.smoothed, draws)
     result = ops.take(batch.theta, chosen), ops.flags(problem.lead, False)
@@ -79,74 +73,55 @@ def fit(problem: Problem, starts: Array, settings: Settings) -> Outcome:
     return finish.judge(problem, outcome, *batch[1:], result[0])
 
 
-def _refine_all(problem: Problem, peaks: Ends, init: Array, rank: int) -> _Candidate:
-    """Refine each mode's Gaussian; then, if the best fits badly, a mean-field one."""
-    ops, xp, lead, dim = problem.ops, problem.xp, problem.lead, problem.dim
-    refine: Any = dense.refine if rank == dim else partial(low_rank.refine, rank=rank)
-    nowhere = ops.full(lead, -math.inf)
-    absent = _Candidate(
-        factored.diagonal(ops, init, xp.ones_like(init), rank), nowhere, -nowhere
-    )
+def _survey(problem: Problem, starts: Array, settings: Settings) -> _Survey:
+    """Search and refine; and again, for as long as probes lead to new modes."""
+    ops, xp, lead, rank = problem.ops, problem.xp, problem.lead, settings.rank
 
-    def one(best: tuple[Array, Array], index: Any) -> tuple[Any, _Candidate]:
-        rival, misfit = best
-        mode = ops.pick(peaks, ops.counter(lead) + index % MOST_MODES)
-        spare = (index == MOST_MODES) & (misfit > 0.5)
-        wanted = spare | ((index < MOST_MODES) & (mode.value > -math.inf))
-
-        def refined() -> _Candidate:
-            start = mode.position, mode.scale
-            start = problem.when(spare, lambda: mean_field(problem, init, spare), start)
-            return _assess(problem, refine(problem, *start, rival, wanted), wanted)
-
-        candidate = problem.when(wanted, refined, absent)
-        return ops.select(candidate.bound > rival, candidate[1:], best), candidate
-
-    _, candidates = problem.scan(one, absent[1:], MOST_MODES + 1)
-    return ops.moved(candidates, 0, len(lead))
-
-
-def _assess(problem: Problem, g: Factored, wanted: Array) -> _Candidate:
-    ops, xp = problem.ops, problem.xp
-    shape = (*problem.lead, elbo.FRESH_DRAWS, problem.dim)
-    ratios = elbo.log_ratios(
-        problem, g, problem.random.normal(Stream.ELBO, shape), wanted
-    )
-    bound = elbo.cut_mean(ops, ratios)
-    deviations = ops.finite(ratios - bound[..., None])
-    misfit = ops.dot(deviations, deviations) / elbo.FRESH_DRAWS
-    return _Candidate(g, bound, xp.where(bound > -math.inf, misfit, math.inf))
-
-
-def _log_masses(problem: Problem, candidates: _Candidate) -> Array:
-    """Give the bounds, but -inf for a light candidate or a repeat of a better one."""
-    xp, bounds, means = problem.xp, candidates.bound, candidates.gaussian.mean
-    # A poor fit's bound understates its mode's mass, by about half the misfit.
-    hope = bounds + xp.minimum(candidates.misfit / 2, 3.0)
-    heavy = hope > xp.max(bounds, axis=-1, keepdims=True) - _NEGLIGIBLE
-    bounds = xp.where(heavy, bounds, -math.inf)
-
-    def distinct() -> Array:
-        leaders = modes.group(problem, means, problem.density(means, heavy), bounds)
-        return xp.where(
-            leaders == problem.ops.arange(MOST_MODES + 1), bounds, -math.inf
+    def one_pass(state: _Survey) -> _Survey:
+        found = search.search(problem, state.found, settings.spread)
+        known = search.count_modes(problem, state.found)
+        news = state.again & (
+            (known == 0) | (search.count_modes(problem, found) > known)
         )
 
-    return problem.when(xp.count_nonzero(heavy, axis=-1) > 1, distinct, bounds)
+        def refined() -> _Survey:
+            fitted = candidates.refine_all(
+                problem, found.peaks, starts[..., 0, :], rank
+            )
+            log_mass = candidates.log_masses(problem, fitted)
+            mixture = allocate(ops, fitted.gaussian, log_mass, SLOTS)
+            if problem.dim > PROBED_UP_TO:
+                return _Survey(found, fitted, mixture, no)
+            alive = news & (xp.max(fitted.bound, axis=-1) > -math.inf)
+            count, index = found.leads.shape[-2], xp.max(found.rounds)
+            leads, again = probe(problem, mixture, count, index, alive)
+            again = again & (search.count_modes(problem, found) > 0)
+            return _Survey(
+                search.follow(problem, found, leads, again), fitted, mixture, again
+            )
+
+        return problem.when(news, refined, state._replace(found=found, again=no))
+
+    no, nobody = ops.flags(lead, False), candidates.absent(problem, rank, SLOTS)
+    empty = Mixture(nobody.gaussian, ops.counter(lead, 1), ops.counter((*lead, SLOTS)))
+    start = _Survey(
+        search.prepare(problem, starts, settings.spread), nobody, empty, ~no
+    )
+    return problem.loop(lambda state: state.again, one_pass, start)
 
 
 def _record(
-    problem: Problem, ends: Ends, count: int, candidates: _Candidate
+    problem: Problem, ends: search.Ends, count: int, fitted: Candidate
 ) -> PathRecord:
     """Report each path with the Gaussian whose mean is nearest its end."""
     ops, xp = problem.ops, problem.xp
-    g = candidates.gaussian
+    g = fitted.gaussian
     offsets = ends.position[..., :count, None, :] - g.mean[..., None, :, :]
     offsets = offsets / g.scale[..., None, :, :]
     distances = ops.finite(ops.dot(offsets, offsets), ops.huge)
-    present = (candidates.bound > -math.inf)[..., None, :]
+    present = (fitted.bound > -math.inf)[..., None, :]
     nearest = ops.take(
-        candidates, xp.argmin(xp.where(present, distances, math.inf), axis=-1)
+        fitted, xp.argmin(xp.where(present, distances, math.inf), axis=-1)
     )
     status = ends.status[..., :count]
     bounds = xp.where(status == int(Status.INVALID_START), -math.inf, nearest.bound)
