@@ -1,0 +1,1 @@
+"""Gaussians, constraints and importance weights, against closed forms."""

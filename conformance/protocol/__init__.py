@@ -1,0 +1,1 @@
+"""Every method of `anygauss.backend.Backend`."""

@@ -1,0 +1,1 @@
+"""What the tests share: the array libraries, densities and assertions."""

@@ -1,0 +1,164 @@
+"""The array libraries that the suite runs on."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+import anygauss as ag
+from anygauss.backend import Backend, get_backend, register_backend
+
+NAMES = ("numpy", "torch", "jax", "strict", "strict-float32", "cupy", "torch-cuda")
+PRECISIONS = ("float64", "float32")
+
+
+@dataclass(frozen=True)
+class Library:
+    """A backend, at one precision and on one device."""
+
+    name: str
+    backend: Backend
+    precision: str
+    device: Any
+
+    def __str__(self):
+        return f"{self.name.removesuffix('-float32')}-{self.precision}"
+
+    @property
+    def xp(self):
+        return self.backend.xp
+
+    @property
+    def dtype(self):
+        return getattr(self.xp, self.precision)
+
+    @property
+    def rounding(self):
+        """The tolerance of a short, well-conditioned calculation."""
+        return self.by_precision(1e-11, 1e-4)
+
+    def by_precision(self, float64, float32):
+        return float64 if self.precision == "float64" else float32
+
+    @contextmanager
+    def active(self):
+        """Set the library up for this precision."""
+        if self.name != "jax":
+            yield
+            return
+        # `jax.enable_x64` would not reach the threads on which callbacks run.
+        config = import_module("jax").config
+        before = config.jax_enable_x64
+        config.update("jax_enable_x64", self.precision == "float64")
+        try:
+            yield
+        finally:
+            config.update("jax_enable_x64", before)
+
+    def array(self, values):
+        """Convert to a float array: a read-only one, if the library has such."""
+        values = np.array(values, self.precision)
+        values.flags.writeable = False
+        return self.backend.array(values, self.dtype, self.device)
+
+    def integers(self, values):
+        return self.backend.array(np.array(values), None, self.device)
+
+    def tree(self, values):
+        """Convert the leaves of nested dicts."""
+        if isinstance(values, dict):
+            return {key: self.tree(value) for key, value in values.items()}
+        return self.array(values)
+
+    def target(self, log_density, *args, **options):
+        """Make a batched target, converting the NumPy arrays among `args`."""
+        args = tuple(self.array(a) if isinstance(a, np.ndarray) else a for a in args)
+        return ag.Target(log_density, args=args, batched=True, **options)
+
+    def host(self, array):
+        """Bring an array to NumPy, having checked its library and device."""
+        assert self.backend.owns(array), f"{type(array)} is not {self.name}'s"
+        assert self.backend.device_of(array) == self.device
+        return np.array(self.backend.to_numpy(array))
+
+    def floats(self, array):
+        """Do as `host`, and also check the dtype."""
+        values = self.host(array)
+        assert array.dtype == self.dtype
+        return values.astype(float)
+
+    def assert_close(self, actual, expected, tolerance=None, *, relative=False):
+        """Check library, device, dtype, shape and values, through nested dicts.
+
+        The tolerance is on the error over 1 + |expected|, or over |expected| alone if
+        `relative`. By default it is `rounding`.
+        """
+        tolerance = self.rounding if tolerance is None else tolerance
+        if isinstance(expected, dict):
+            assert actual.keys() == expected.keys()
+            for key, value in expected.items():
+                self.assert_close(actual[key], value, tolerance, relative=relative)
+            return
+        if not isinstance(expected, np.ndarray) and self.backend.owns(expected):
+            expected = self.host(expected)
+        np.testing.assert_allclose(
+            self.floats(actual),
+            np.asarray(expected, float),
+            rtol=tolerance,
+            atol=0 if relative else tolerance,
+            equal_nan=False,
+            strict=True,
+        )
+
+
+class _NoDeviceError(Exception):
+    pass
+
+
+def why_unavailable(name):
+    """Say why a backend cannot run here, if it cannot."""
+    try:
+        load(name)
+    except (ImportError, ValueError, _NoDeviceError) as error:
+        return str(error)
+    return None
+
+
+@cache
+def load(name):
+    """Give a backend's `Library` for each precision that it has."""
+    if name in ("strict", "strict-float32"):
+        return [_strict(name)]
+    if name == "torch-cuda":
+        backend, cuda = get_backend("torch"), import_module("torch").cuda
+        if not cuda.is_available():
+            raise _NoDeviceError("Torch sees no CUDA device")
+        device = backend.device_of(backend.array(0.0, None, "cuda"))
+    else:
+        backend = get_backend(name)
+        if name == "cupy" and not import_module("cupy").cuda.is_available():
+            raise _NoDeviceError("CuPy sees no CUDA device")
+        device = backend.device_of(backend.array(0.0, None, None))
+    candidates = (Library(name, backend, each, device) for each in PRECISIONS)
+    return list(filter(_has_precision, candidates))
+
+
+def _strict(name):
+    """Use a device that refuses to mix with the default one, or one without float64."""
+    backend = import_module("examples.third_party_backend.anygauss_strict").backend
+    register_backend(backend)
+    if name == "strict":
+        return Library(name, backend, "float64", backend.xp.Device("device1"))
+    return Library(name, backend, "float32", backend.xp.Device("no_float64"))
+
+
+def _has_precision(lib):
+    if lib.precision == "float32" or lib.name in NAMES:
+        return True
+    try:
+        return lib.array(0.0).dtype == lib.dtype
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        return False
