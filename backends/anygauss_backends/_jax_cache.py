@@ -12,11 +12,17 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import find_top_trace
 
 from anygauss.backend import Identity, reachable
 
 MOST_PROGRAMS = 32
 """Programs kept that hold users' functions, and with them their data."""
+
+# This release's newer CPU emitters take over twice as long to compile the same code.
+_OPTIONS = (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+)
 
 
 def call(function: Callable[..., Any], static: Hashable, *inputs: Any) -> Any:
@@ -29,10 +35,13 @@ def call(function: Callable[..., Any], static: Hashable, *inputs: Any) -> Any:
         merged = [h if d is None else d for d, h in zip(data, held, strict=True)]
         return function(static, *jax.tree.unflatten(structure, merged))
 
-    shapes = tuple(getattr(leaf, "shape", None) for leaf in data)
+    # JAX takes compiler options only outside the caller's own transformations.
+    outermost = type(find_top_trace(())).__name__ == "EvalTrace"
+    options = _OPTIONS if outermost else None
+    shapes = outermost, *(_signature(leaf) for leaf in data)
     if all(leaf is None for leaf in held):
         slot = _library_slot((function, static, structure, shapes))
-        slot[:] = slot or [jax.jit(program)]
+        slot[:] = slot or [jax.jit(program, compiler_options=options)]
         return slot[0](data)
 
     def slot_now() -> list[Any]:
@@ -43,7 +52,7 @@ def call(function: Callable[..., Any], static: Hashable, *inputs: Any) -> Any:
 
     if slot := slot_now():
         return slot[0](data)
-    compiled = jax.jit(program)
+    compiled = jax.jit(program, compiler_options=options)
     result = compiled(data)
     # Tracing may itself change what the function reaches, by a cache or a counter.
     slot_now()[:] = [compiled]
@@ -57,6 +66,10 @@ def _is_data(leaf: object) -> bool:
     if isinstance(leaf, np.ndarray):
         return leaf.dtype.kind in "biufc"
     return isinstance(leaf, jax.Array | float | np.floating)
+
+
+def _signature(leaf: Any) -> Hashable:
+    return getattr(leaf, "shape", None), getattr(leaf, "dtype", None)
 
 
 def _token(value: Any) -> Hashable:

@@ -59,7 +59,8 @@ class TorchBackend(Backend):
         return [row.clone() for row in array.unbind()]
 
     def detach(self, array: Array) -> Array:
-        return array.detach()
+        # Autograd refuses what was made in inference mode.
+        return array.clone() if array.is_inference() else array.detach()
 
     def to_numpy(self, array: Array) -> Array:
         return array.numpy(force=True)
@@ -93,6 +94,10 @@ class TorchBackend(Backend):
 
     def vectorize(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return torch.vmap(function)
+
+    def evaluate(self, function: Callable[[Array], Any], rows: Array) -> Any:
+        with torch.enable_grad():  # The density may take derivatives of its own.
+            return tuple(result.detach() for result in function(rows))
 
     def value_and_grad(
         self, function: Callable[[Array], Array], rows: Array

@@ -9,6 +9,9 @@ LARGEST_FACTORED = 5_000
 LARGEST_MATRIX = 20_000
 """The dimension of a dense matrix that is only formed."""
 
+DEEPEST_NESTING = 100
+"""The levels of a position's structure. Tree libraries may allow more."""
+
 
 def require_rows(argument: str, rows: int, dim: int) -> None:
     """Raise `ValueError` if so many rows of this dimension are too many."""

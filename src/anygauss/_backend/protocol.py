@@ -184,6 +184,10 @@ class Backend(ABC):
         """Map a function over the leading axis of all its arguments' arrays."""
         raise NotImplementedError
 
+    def evaluate(self, function: Callable[[Array], State], rows: Array) -> State:
+        """Give `function(rows)`, a tuple of arrays, with no autodiff graph attached."""
+        return function(rows)
+
     def value_and_grad(
         self, function: Callable[[Array], Array], rows: Array
     ) -> tuple[Array, Array]:

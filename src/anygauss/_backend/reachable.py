@@ -72,10 +72,12 @@ def _open(value: Any) -> tuple[Any, list[Any]]:
         return bytes(value), []
     if isinstance(value, type):
         return Identity(value), _members(value)
+    if isinstance(value, ModuleType) and not _is_library(value.__name__):
+        return Identity(value), [v for v in vars(value).values() if _is_data(v)]
     if isinstance(value, _WRAPPERS) or kind.__module__ == "collections":
         return kind, gc.get_referents(value)
     if kind.__module__.partition(".")[0] in sys.stdlib_module_names:
-        # Modules, locks, loggers and the like hold no data of a model's.
+        # Libraries, locks, loggers and the like hold no data of a model's.
         return Identity(value), []
     if hasattr(value, "__wrapped__") and _is_library(kind.__module__):
         return Identity(value), [value.__wrapped__]
@@ -85,13 +87,17 @@ def _open(value: Any) -> tuple[Any, list[Any]]:
     return (kind if holds_data else Identity(value)), children
 
 
+def _is_data(value: object) -> bool:
+    return is_array(value) or isinstance(value, _ATOMS)
+
+
 def _members(kind: type) -> list[Any]:
     if _is_library(kind.__module__):
         return []
     members = [
         member.fget if isinstance(member, property) else member
         for name, member in vars(kind).items()
-        if name == "__call__" or not name.startswith("__")
+        if isinstance(member, FunctionType) or not name.startswith("__")
     ]
     unwrapped = [getattr(member, "__func__", member) for member in members]
     return [*unwrapped, *kind.__bases__]
@@ -104,7 +110,7 @@ def _read_by(function: FunctionType) -> list[Any]:
     names, scope = _names(function.__code__), function.__globals__
     used = [scope[name] for name in names if name in scope]
     if _is_library(scope.get("__name__", "")):
-        return [*values, *(v for v in used if is_array(v) or isinstance(v, _ATOMS))]
+        return [*values, *(v for v in used if _is_data(v))]
     values.extend(used)
     modules = [value for value in values if isinstance(value, ModuleType)]
     for module in modules:

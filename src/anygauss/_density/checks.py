@@ -76,7 +76,7 @@ def check_target(problem: Problem, starts: Array, climbs: bool) -> Checks:
         other = density.slope(first).value
         found[Fault.TWO_DENSITIES] = differs(other) & (other[..., 0] > -math.inf)
     if density.calling.batched or differenced:
-        nearby = _displaced(problem, rows[..., 1:, :], ops.arange(total - 1))
+        nearby = _displaced(problem, first, ops.arange(total - 1))
         mixed = density(xp.concat([first, nearby], axis=-2))
         found[Fault.MIXED_ROWS] = differs(mixed)
         if differenced:
@@ -119,7 +119,8 @@ def _require_precision(problem: Problem, value: Array, nearby: Array) -> None:
         return
     # A Python float hides its origin, but no double is a float32 by chance.
     host = np.stack([ops.backend.to_numpy(v) for v in (value, nearby)])
-    hidden = (host == host.astype(np.float32)).all() and (host[0] != host[1]).any()
+    hidden = (host == host.astype(np.float32)).all() and (host[1] * 64 % 1 > 0).any()
+    hidden = hidden and (host[0] != host[1]).any()
     if density.rows.eps > ops.eps or (hidden and xp.all(xp.isfinite(nearby))):
         raise TypeError(
             "log_density computes in float32 or less, but the position is float64, so"

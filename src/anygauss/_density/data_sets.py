@@ -2,38 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-from anygauss._backend.protocol import Array, Backend
+from anygauss._backend.protocol import Array
 from anygauss._backend.registry import is_array
 from anygauss._density.rows import Calling, Rows
 from anygauss._density.target import Model
-
-
-class Skeleton(NamedTuple):
-    """A tree with its arrays taken out."""
-
-    structure: Any
-    leaves: tuple[Any, ...]
-    gaps: tuple[int, ...]
-
-    def fill(self, backend: Backend, arrays: Sequence[Array]) -> Any:
-        """Put arrays into the gaps."""
-        leaves = list(self.leaves)
-        for gap, array in zip(self.gaps, arrays, strict=True):
-            leaves[gap] = array
-        return backend.unflatten(self.structure, leaves)
-
-
-def take_arrays(
-    backend: Backend, tree: Any, wanted: Callable[[Any], bool] = is_array
-) -> tuple[list[Array], Skeleton]:
-    """Separate a tree's arrays from the rest of it."""
-    leaves, structure = backend.flatten(tree)
-    gaps = tuple(index for index, leaf in enumerate(leaves) if wanted(leaf))
-    rest = tuple(None if wanted(leaf) else leaf for leaf in leaves)
-    return [leaves[gap] for gap in gaps], Skeleton(structure, rest, gaps)
+from anygauss._positions.skeleton import take_arrays
 
 
 def has_rows(leaf: object) -> bool:

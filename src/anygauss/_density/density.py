@@ -195,6 +195,7 @@ class Density:
     def _in_blocks(
         self, function: Callable[[Array], tuple[Array, ...]], theta: Array
     ) -> tuple[Array, ...]:
+        function = partial(self.backend.evaluate, function)
         size = max(1, self.calling.batch_size // math.prod(theta.shape[:-2]))
         if theta.shape[-2] <= size:
             return function(theta)

@@ -10,9 +10,6 @@ from anygauss._backend.ops import Ops
 from anygauss._backend.protocol import Array, Distribution, Shape, State, Tree
 from anygauss._density.density import Density
 
-STEPS_PER_READ = 8
-"""On an eager GPU, the steps that a hot loop takes between reads of its condition."""
-
 
 class Stream(IntEnum):
     """What random numbers are for. No two purposes share any."""
@@ -84,19 +81,6 @@ class Problem:
                 lambda carried: self._suspend(step(self._resume(carried))),
                 self._suspend(state),
             )
-        )
-
-    def hot_loop(
-        self,
-        keep_going: Callable[[State], Array],
-        step: Callable[[State], State],
-        state: State,
-    ) -> State:
-        """Do as `loop`, for a step that leaves a finished state as it is."""
-        if self.ops.on_host or self.backend.compiles:
-            return self.loop(keep_going, step, state)
-        return self.loop(
-            keep_going, lambda state: self.repeat(step, state, STEPS_PER_READ), state
         )
 
     def scan(

@@ -16,7 +16,7 @@ from anygauss._backend.protocol import Array, Container, Shape, Tree
 from anygauss._density.problem import Randomness, Stream
 from anygauss._distributions import constructors, factored
 from anygauss._distributions.factored import Factored
-from anygauss._positions.layout import Layout, type_name
+from anygauss._positions.layout import Layout, broadcasts, type_name
 from anygauss._positions.reading import read_position
 
 
@@ -214,7 +214,7 @@ class Gaussian(Container):
 
     def _read(self, tree: Tree, argument: str) -> list[Array]:
         leaves, lead = self._static.read(tree, argument)
-        if not _broadcasts(lead, self.shape):
+        if not broadcasts(lead, self.shape):
             raise ValueError(
                 f"the leading axes of {argument}, {lead}, do not broadcast against the"
                 f" stack's, {self.shape}"
@@ -257,18 +257,13 @@ def _build(constructor: Any, layout: Layout, *inputs: Any) -> Gaussian:
     return Gaussian._assemble(layout, arrays)
 
 
-def _broadcasts(first: Shape, second: Shape) -> bool:
-    pairs = zip(reversed(first), reversed(second), strict=False)
-    return all(a == b or 1 in (a, b) for a, b in pairs)
-
-
 def _read_like(layout: Layout, tree: Tree, argument: str) -> list[Array]:
     if isinstance(tree, Real):
         return [layout.ops.array(tree)] * len(layout.parameters)
     leaves = layout.match(tree, argument)
     for leaf, (index, shape) in zip(leaves, layout.parameters.items(), strict=True):
         own = tuple(leaf.shape)
-        if not _broadcasts(own, shape) or np.broadcast_shapes(own, shape) != shape:
+        if not broadcasts(own, shape) or np.broadcast_shapes(own, shape) != shape:
             raise ValueError(
                 f"{layout.locate(argument, index)} must have shape {shape}, got {own}"
             )

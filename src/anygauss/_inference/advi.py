@@ -20,8 +20,8 @@ from anygauss._distributions import factored
 from anygauss._distributions.factored import Factored
 from anygauss._errors import Status
 from anygauss._inference import elbo
-from anygauss._inference.finish import Sampling, finish
-from anygauss._inference.outcome import Outcome, PathRecord
+from anygauss._inference.finish import Sampling, doubt_where, finish
+from anygauss._inference.outcome import Concern, Outcome, PathRecord, Sample
 
 STEP_SIZES = (0.01, 0.1, 1.0, 10.0, 100.0)
 BLOCK = 50
@@ -118,7 +118,20 @@ def advi(
         xp.where(bounds > -math.inf, status, int(Status.NO_APPROXIMATION)),
         ops.finite(trace.mT, math.nan),
     )
-    return finish(problem, record, settings.sampling, bounds)
+    outcome = finish(problem, record, settings.sampling, bounds)
+    if outcome.sample is None:
+        return outcome
+    return doubt_where(
+        problem, outcome, _too_narrow(ops, outcome.sample), Concern.NARROW
+    )
+
+
+def _too_narrow(ops: Ops, sample: Sample) -> Array:
+    """Say whether weighting doubles a variance, which k̂ is apt to overlook."""
+    xp, rows = ops.xp, sample.proposals.shape[0]
+    squares = (sample.proposals - xp.sum(sample.proposals, axis=0) / rows) ** 2
+    weights = xp.exp(sample.log_weights - ops.logsumexp(sample.log_weights))
+    return xp.any(weights @ squares > 2.2 * xp.sum(squares, axis=0) / rows)
 
 
 def gradient_terms(

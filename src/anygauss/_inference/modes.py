@@ -15,7 +15,8 @@ from anygauss._optimize.review import climb
 from anygauss._positions.transform import Transform
 
 # Irrational-looking, so that evenly spaced modes do not hide the valleys between them.
-_WAYPOINTS = (0.13, 0.42, 0.77)
+# A low, wide mode beside a sharp one has its valley very near the low end.
+_WAYPOINTS = (0.13, 0.42, 0.77, 0.95)
 
 
 class Settings(NamedTuple):

@@ -21,6 +21,7 @@ class Concern(IntFlag):
     DRIFT = auto()
     NOISE = auto()
     FLAT = auto()
+    NARROW = auto()
     FAILED = auto()
 
 

@@ -124,7 +124,7 @@ def pathfinder(
     settings = pathfinder_method.Settings(
         options.spread(launch, paths, jitter),
         options.history(launch, history),
-        count("elbo_draws", elbo_draws),
+        options.rows(launch, "elbo_draws", elbo_draws, 8 * count("paths", paths)),
         stopping,
         options.sampling(launch, draws, proposals),
     )
@@ -160,7 +160,7 @@ def advi(
     settings = advi_method.Settings(
         options.rank(launch, rank),
         count("steps", steps),
-        count("gradient_draws", gradient_draws),
+        options.rows(launch, "gradient_draws", gradient_draws, advi_method.BLOCK),
         options.sampling(launch, draws, proposals),
     )
     start, given = starts if init is None else init, None

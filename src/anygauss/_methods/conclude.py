@@ -17,6 +17,7 @@ from anygauss._errors import (
 )
 from anygauss._inference.outcome import Concern, Outcome
 from anygauss._methods.launch import Launch, Ran
+from anygauss._positions.skeleton import take_arrays
 from anygauss._results.approximation import Approximation, ApproximationArrays, Origin
 from anygauss._results.reporter import Reporter
 
@@ -35,11 +36,13 @@ def package(
     """Wrap a run's outcome."""
     target = launch.target
     reporter, data = Reporter.of(launch.layout, launch.model, target.batched, varies)
-    origin = Origin(method, reporter, target.coords, target.dims)
-    arrays = ApproximationArrays(ran.result, ran.evaluations, data)
+    sample = ran.result.sample
+    draws, rest = take_arrays(
+        launch.backend, sample and reporter.report(sample.draws, data)
+    )
+    origin = Origin(method, reporter, rest, dict(target.coords), dict(target.dims))
+    arrays = ApproximationArrays(ran.result, ran.evaluations, draws, data)
     result: Approximation = Approximation._assemble(origin, arrays)
-    if launch.backend.is_concrete(ran.result.status):
-        _ = result.draws  # Now, before the caller changes what `postprocess` reads.
     return result
 
 
@@ -79,7 +82,7 @@ def _raise_failure(launch: Launch, outcome: Outcome) -> None:
             "the log density is flat, or curves upwards, where the optimiser stopped:"
             f" mainly along {', '.join(names)}. Add a prior or remove a redundant"
             " parameter; or, if this is a saddle or a trough, start elsewhere or"
-            " raise max_iterations."
+            " raise max_iterations. A noisy density needs Target(noise=...)."
         )
     if host(outcome.elbo) > -np.inf:
         raise NoApproximationError(

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from anygauss._backend.protocol import Array, Tree
-from anygauss._density.data_sets import has_rows, take_arrays
+from anygauss._density.data_sets import has_rows
 from anygauss._density.target import Model, Target, as_args, as_target
 from anygauss._errors import Status, UnreliableWarning, warn
 from anygauss._inference.fit import stages
 from anygauss._methods.approximate import fit_settings
 from anygauss._methods.conclude import package
 from anygauss._methods.launch import Launch, Plan, Ran, make_problem, solve
-from anygauss._positions.layout import locate
+from anygauss._positions.skeleton import take_arrays
 from anygauss._results.approximation import Approximation
 
 
@@ -75,8 +75,7 @@ def _count_sets(launch: Launch) -> int:
     arrays, skeleton = take_arrays(backend, launch.model.args, has_rows)
     if not arrays or arrays[0].shape[0] == 0:
         raise ValueError("args must hold an array with a leading axis of data sets")
-    paths = backend.paths(skeleton.structure)
-    names = [locate("args", paths[gap]) for gap in skeleton.gaps]
+    names = skeleton.names(backend, "args")
     for name, array in zip(names, arrays, strict=True):
         if array.shape[0] != arrays[0].shape[0]:
             raise ValueError(

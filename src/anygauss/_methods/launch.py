@@ -19,6 +19,7 @@ from anygauss._density.target import Model, Target, as_target
 from anygauss._distributions.gaussian import Gaussian
 from anygauss._errors import Status
 from anygauss._methods.progress import watching
+from anygauss._positions.skeleton import take_arrays
 from anygauss._positions.transform import unconstrain
 
 Algorithm = Callable[..., Any]
@@ -64,13 +65,23 @@ class Launch:
                 f"executor cannot run rows of a program that {self.backend.name} compiles:"
                 " use NumPy arrays, or shard the data over devices"
             )
-        self.layout = position.layout
-        self.parameters = list(map(self.backend.detach, position.parameters))
-        if not isinstance(start, Gaussian):
-            with self.backend.scope(self.ops.device):
-                position = position._replace(parameters=self.parameters)
-                self.layout, self.parameters = unconstrain(position, argument)
         self.model = self.target._model(position.constraints)
+        with self.backend.scope(self.ops.device):
+            detach = self.backend.detach
+            position = position._replace(
+                parameters=list(map(detach, position.parameters))
+            )
+            self.layout, self.parameters = (
+                position[:2]
+                if isinstance(start, Gaussian)
+                else unconstrain(position, argument)
+            )
+            if self.backend.differentiates and not self.backend.compiles:
+                data, rest = take_arrays(
+                    self.backend, self.model.args, self.backend.owns
+                )
+                args = rest.fill(self.backend, list(map(detach, data)))
+                self.model = self.model._replace(args=args)
         self.backend_is_default = position.backend_is_default
         self.problem: Problem | None = None
 

@@ -59,3 +59,10 @@ def stopping(launch: Launch, max_iterations: Any, tolerance: Any) -> Stopping:
         count("max_iterations", max_iterations),
         magnitude("tolerance", tolerance, zero=True),
     )
+
+
+def rows(launch: Launch, name: str, value: Any, copies: int) -> int:
+    """Read a count of draws, of which each start holds `copies` at once."""
+    value = count(name, value)
+    _limits.require_rows(name, value * copies * launch.rows, launch.layout.dim)
+    return value

@@ -54,7 +54,10 @@ def climb(
     step = lbfgs.stepper(problem, objective, stopping, history)
 
     def advance(path: Path, nothing: None) -> tuple[Path, None]:
-        path, _ = problem.hot_loop(
+        if not (problem.ops.on_host or problem.backend.compiles):
+            # Idle passes cost an eager GPU less than asking it whether any path runs.
+            return problem.repeat(step, path, _PASSES_PER_REVIEW), None
+        path, _ = problem.loop(
             lambda s: (s[0].status == RUNNING) & (s[1] < _PASSES_PER_REVIEW),
             lambda s: (step(s[0]), s[1] + 1),
             (path, 0),

@@ -11,6 +11,7 @@ import numpy as np
 from anygauss._backend.ops import Ops, ops_of
 from anygauss._backend.protocol import Array
 from anygauss._backend.registry import backend_of, is_array
+from anygauss._positions.layout import broadcasts
 
 
 class Constraint(Protocol):
@@ -300,6 +301,9 @@ def interval(low: Any, high: Any) -> Interval | OneSided | Real:
     if open_below:
         return less_than(high)
     low, high = _finite_bound("low", low), _finite_bound("high", high)
+    shapes = [tuple(getattr(bound, "shape", ())) for bound in (low, high)]
+    if not broadcasts(*shapes):
+        raise ValueError(f"low and high have shapes {shapes}, which do not broadcast")
     known = _on_host(low), _on_host(high)
     if known[0] is not None and known[1] is not None and np.any(known[0] >= known[1]):
         raise ValueError(f"interval needs low < high, got {low} and {high}")
@@ -315,7 +319,12 @@ def _on_host(bound: Any) -> Any:
 
 def _finite_bound(name: str, bound: Any) -> Any:
     if isinstance(bound, np.ndarray | np.generic) or not is_array(bound):
-        bound = np.array(bound, dtype=float)
+        try:
+            bound = np.array(bound, dtype=float)
+        except (TypeError, ValueError):
+            raise TypeError(
+                f"{name} must be a number or an array, got {bound!r}"
+            ) from None
         bound = bound if bound.ndim else float(bound)
     known = _on_host(bound)
     if known is not None and not np.all(np.isfinite(known)):

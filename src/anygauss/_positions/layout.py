@@ -157,6 +157,12 @@ def _list_shape(node: object) -> Shape | None:
     return None if shape is None else (len(node), *shape)
 
 
+def broadcasts(first: Shape, second: Shape) -> bool:
+    """Say whether two shapes broadcast together."""
+    pairs = zip(reversed(first), reversed(second), strict=False)
+    return all(a == b or 1 in (a, b) for a, b in pairs)
+
+
 def locate(argument: str, path: Path) -> str:
     """Spell a path for an error message."""
     return argument + "".join(f"[{key!r}]" for key in path)

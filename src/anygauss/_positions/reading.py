@@ -10,6 +10,7 @@ import numpy as np
 from anygauss._backend.ops import Ops, ops_for
 from anygauss._backend.protocol import Array, Backend, Path, Shape, Tree
 from anygauss._backend.registry import arrays_in, backend_of, get_backend, is_array
+from anygauss._limits import DEEPEST_NESTING
 from anygauss._positions.constraints import Fixed, real
 from anygauss._positions.layout import Layout, is_number_list, locate, type_name
 
@@ -40,7 +41,13 @@ def read_position(
     leading_axes: int = 0,
 ) -> Position:
     """Take a position apart, or raise an error that names `argument` and the leaf."""
-    own = _telling_arrays(tree)
+    try:
+        own = _telling_arrays(tree)
+    except RecursionError:
+        raise ValueError(
+            f"{argument} holds itself, or is nested far past the limit of"
+            f" {DEEPEST_NESTING} levels"
+        ) from None
     hints = own or _telling_arrays(args)
     is_default = backend is None and not own
     if backend is None:

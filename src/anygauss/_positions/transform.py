@@ -17,6 +17,7 @@ from anygauss._backend.registry import is_array
 from anygauss._positions.constraints import BuiltIn, Fixed, Real
 from anygauss._positions.layout import Layout, is_number_list
 from anygauss._positions.reading import Position
+from anygauss._positions.skeleton import Skeleton, take_arrays
 
 
 class Transform:
@@ -91,13 +92,17 @@ def unconstrain(position: Position, argument: str) -> tuple[Layout, list[Array]]
     free, valid = backend.call(_invert, (layout, argument), constraints, bounded)
     shapes = list(layout.shapes)
     for index, x in bounded.items():
-        if backend.is_concrete(valid[index]) and not valid[index]:
+        lead = x.ndim - len(layout.parameters[index])
+        if (
+            backend.is_concrete(valid[index])
+            and not backend.to_numpy(valid[index]).all()
+        ):
+            row = int(np.argmin(backend.to_numpy(valid[index])))
             needed = getattr(constraints[index], "requirement", "inside its constraint")
             raise ValueError(
                 f"{layout.locate(argument, index)} must be {needed}, and not on the"
-                f" boundary; got {x}"
+                f" boundary; got {f'{x[row, ...]} at path {row}' if lead else x}"
             )
-        lead = x.ndim - len(layout.parameters[index])
         shapes[index] = tuple(free[index].shape[lead:])
     layout = replace(layout, shapes=tuple(shapes))
     if layout.dim == 0:
@@ -116,7 +121,7 @@ def _invert(
         lead = tuple(x.shape[: x.ndim - len(shape)])
         if not isinstance(constraint, BuiltIn):
             u = ops.real(over_rows(ops, constraint.inverse, lead, x))
-            free[index], valid[index] = u, xp.all(xp.isfinite(u))
+            free[index], valid[index] = u, _each(xp, xp.isfinite(u), lead)
             continue
         built_in: Any = constraint
         try:
@@ -130,38 +135,50 @@ def _invert(
                 f"{layout.locate(argument, index)} must be {built_in.requirement}:"
                 f" {error}"
             ) from None
-        free[index], valid[index] = u, xp.all(xp.isfinite(u))
+        free[index], valid[index] = u, _each(xp, xp.isfinite(u), lead)
         if built_in.axes and math.prod(shape):
             # Sums and symmetries are met only to the digits that people type.
             close = xp.abs(back - x) <= 1e-4 * xp.max(xp.abs(x))
-            valid[index] = valid[index] & xp.all(close)
+            valid[index] = valid[index] & _each(xp, close, lead)
     return free, valid
 
 
+def _each(xp: Any, flags: Array, lead: Shape) -> Array:
+    return xp.all(flags, axis=tuple(range(len(lead), flags.ndim)))
+
+
 def over_rows(
-    ops: Ops, function: Callable[..., Tree], lead: Shape, *arrays: Array
+    ops: Ops,
+    function: Callable[..., Tree],
+    lead: Shape,
+    *arrays: Array,
+    vectorize: bool = True,
 ) -> Any:
     """Map a user's function, which returns a tree, over the leading axes `lead`."""
     xp, backend, rows = ops.xp, ops.backend, math.prod(lead)
-    structure = None
+    skeletons: list[Skeleton] = []
 
-    def one(*row: Array) -> list[Any]:
-        nonlocal structure
-        leaves, structure = backend.flatten(function(*row), is_number_list)
-        kept[:] = [None if _is_numeric(leaf) else (leaf,) for leaf in leaves]
-        return [_to_array(ops, leaf) for leaf in leaves if _is_numeric(leaf)]
+    def one(*row: Array) -> list[Array]:
+        leaves, rest = take_arrays(backend, function(*row), _is_numeric, is_number_list)
+        skeletons[1:] = [rest]
+        if rest != skeletons[0]:
+            raise ValueError(
+                "postprocess or a constraint must give the same structure, of numbers and"
+                f" arrays, for every position: {rest.difference(backend, skeletons[0])} varies"
+            )
+        # The user may hand back the same buffer every time.
+        return [backend.copy(_to_array(ops, leaf)) for leaf in leaves]
 
-    kept: list[Any] = []
     flat = [xp.reshape(x, (rows, *x.shape[len(lead) :])) for x in arrays]
     results = None if lead else one(*arrays)
-    if lead and backend.vectorizes:
+    if lead and vectorize and backend.vectorizes:
         with suppress(*backend.vectorize_errors):
             results = backend.vectorize(one)(*flat)
     if results is None:
         each = [one(*row) for row in zip(*map(backend.rows, flat), strict=True)]
         results = [backend.stack(column) for column in zip(*each, strict=True)]
-    stacks = (xp.reshape(r, (*lead, *r.shape[1:])) if lead else r for r in results)
-    return backend.unflatten(structure, [k[0] if k else next(stacks) for k in kept])
+    stacks = [xp.reshape(r, (*lead, *r.shape[1:])) if lead else r for r in results]
+    return skeletons[0].fill(backend, stacks)
 
 
 def _is_numeric(leaf: object) -> bool:

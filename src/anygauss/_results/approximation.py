@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,7 +14,6 @@ import numpy as np
 from anygauss import _arguments, _limits
 from anygauss._backend.ops import tree_map
 from anygauss._backend.protocol import Array, Container, Tree
-from anygauss._density.data_sets import take_arrays
 from anygauss._density.density import Evaluations
 from anygauss._density.problem import Randomness, Stream
 from anygauss._distributions import factored, resampling
@@ -20,6 +21,7 @@ from anygauss._distributions.gaussian import Gaussian
 from anygauss._errors import Status
 from anygauss._inference.outcome import Outcome, Sample
 from anygauss._positions.layout import Layout, labelled_arrays
+from anygauss._positions.skeleton import Skeleton
 from anygauss._results import arviz, plot
 from anygauss._results.reporter import Reporter
 from anygauss._results.scalars import plain
@@ -45,19 +47,23 @@ class Paths(NamedTuple):
     trace: Array
 
 
+@dataclass(frozen=True, eq=False)
 class Origin:
     """What a result keeps of the call that made it, other than arrays."""
 
-    def __init__(self, method: str, reporter: Reporter, coords: Any, dims: Any) -> None:
-        self.method, self.reporter = method, reporter
-        self.coords, self.dims = dict(coords), dict(dims)
+    method: str
+    reporter: Reporter
+    draws: Skeleton
+    coords: dict[str, Any]
+    dims: dict[str, Any]
 
 
 class ApproximationArrays(NamedTuple):
-    """The outcome, the counts, and the arrays that `postprocess` reads."""
+    """The outcome, the counts, the draws' leaves, and what `postprocess` reads."""
 
     outcome: Outcome
     evaluations: Evaluations
+    draws: list[Array]
     data: list[Array]
 
 
@@ -71,10 +77,10 @@ class Approximation(Container):
     _static: Origin
     _arrays: ApproximationArrays
 
-    @cached_property
+    @property
     def draws(self) -> Tree:
         """Equally weighted draws in random order: the position with a leading axis."""
-        return self._sample and self._report(self._sample.draws)
+        return self._static.draws.fill(self._layout.ops.backend, self._arrays.draws)
 
     @cached_property
     def weighted(self) -> Weighted | None:
@@ -204,21 +210,16 @@ class Approximation(Container):
 
     def __getitem__(self, index: int) -> Approximation:
         index = range(len(self))[operator.index(index)]
-        result = self._assemble(
-            self._static, tree_map(lambda x: x[index, ...], self._arrays)
-        )
-        if self.__dict__.get("draws") is not None:  # They may outlive `postprocess`.
-            backend = self._layout.ops.backend
-            leaves, rest = take_arrays(backend, self.draws)
-            result.draws = rest.fill(backend, [leaf[index, ...] for leaf in leaves])
+        arrays = tree_map(lambda array: array[index, ...], self._arrays)
+        result: Approximation = self._assemble(self._static, arrays)
         return result
 
     def __iter__(self) -> Iterator[Approximation]:
         return (self[index] for index in range(len(self)))
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._static.reporter.postprocess is not None:  # It may not survive.
-            _ = self.draws, self.weighted
+        with suppress(RuntimeError):  # The user's functions may not survive pickling.
+            _ = self.weighted
         return self.__dict__
 
     def __repr__(self) -> str:

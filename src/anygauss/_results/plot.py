@@ -34,7 +34,10 @@ def figure(
     for place, (name, values) in enumerate(margins, start=1):
         axes = bottom.add_subplot(rows, min(_COLUMNS, len(margins)), place)
         finite = values[np.isfinite(values)].astype(float)
-        axes.hist(finite, bins=30, color="tab:blue")
+        if finite.size and np.ptp(finite) > 1e-12 * np.abs(finite).max():
+            axes.hist(finite, bins=30, color="tab:blue")
+        elif finite.size:
+            axes.axvline(finite[0], color="tab:blue")
         axes.set_title(name, fontsize="medium", parse_math=False)
         axes.set_yticks([])
     result.suptitle(textwrap.fill(summary.verdict, 120), fontsize="medium")

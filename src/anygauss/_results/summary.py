@@ -91,6 +91,9 @@ class Summary:
             if size > each:
                 shown.append([f"({size - each} more)", *[""] * (len(header) - 1)])
             first += size
+            if len(shown) >= 2 * _MOST_ROWS and first < total:
+                shown.append([f"({total - first} more)", *[""] * (len(header) - 1)])
+                break
         return [header, *shown]
 
 

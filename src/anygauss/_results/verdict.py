@@ -11,6 +11,7 @@ _REASONS = {
     Concern.NOISE: "the log density's rounding or noise is as large as its changes",
     Concern.HEAVY_TAIL: "the importance weights have a heavy tail",
     Concern.FEW_EFFECTIVE: "a few proposals carry most of the weight",
+    Concern.NARROW: "the weights make the posterior far wider than the Gaussian",
     Concern.DRIFT: "draws moved by Hamiltonian steps did not settle where the weights say",
 }
 _SPECIFIC_ADVICE = {

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anygauss import _arguments
+from anygauss import _arguments, _limits
 from anygauss._backend.ops import Ops, ops_of
 from anygauss._backend.protocol import Array, Container, Tree
 from anygauss._backend.registry import arrays_in, backend_of
-from anygauss._density.data_sets import Skeleton, take_arrays
 from anygauss._density.problem import Randomness, Stream
 from anygauss._distributions import resampling
 from anygauss._distributions.smoothing import psis, read_log_weights
@@ -23,6 +22,7 @@ from anygauss._positions.layout import (
     locate,
     type_name,
 )
+from anygauss._positions.skeleton import Skeleton, take_arrays
 from anygauss._results.summary import Summary, summarise
 from anygauss._results.verdict import describe
 
@@ -103,6 +103,8 @@ class Weighted(Container):
         Without replacement, raises `ValueError` if fewer than `n` have any weight.
         """
         n, backend = _arguments.count("n", n), self._ops.backend
+        size = sum(math.prod(leaf.shape[1:]) for leaf in self._arrays.leaves)
+        _limits.require_rows("n", n, size)
         if not replace and backend.is_concrete(self.log_weights):
             available = np.isfinite(backend.to_numpy(self.log_weights)).sum(-1).min()
             if n > available:

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from anygauss._backend.protocol import Array
 from anygauss._density.problem import Problem, Stream
 from anygauss._distributions import factored
-from anygauss._distributions.factored import Factored
 from anygauss._inference.fit.weigh import Batch, leading
 
 _WARM_UP, _KEPT = 15, 25
@@ -123,7 +122,7 @@ def _trajectory(
 
 def _belies(problem: Problem, batch: Batch, theta: Array, centres: Array) -> Array:
     """Say whether `[kept, ..., chains, d]` states disagree with the weights, or stick."""
-    ops, xp, chains = problem.ops, problem.xp, theta.shape[-2]
+    xp, chains = problem.xp, theta.shape[-2]
     weights = xp.exp(batch.smoothed.log_weights)[..., None, :]
     mean = weights @ batch.theta
     variance = (weights @ (batch.theta - mean) ** 2)[..., 0, :]

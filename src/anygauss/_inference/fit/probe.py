@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,22 +16,32 @@ PROBED_UP_TO = 50
 """The dimension past which random points have no hope of finding another mode."""
 
 _ROWS_PER_SLOT = 32
-_SUSPICIOUS = 0.2
+_SUSPICIOUS, _STRIKING = 0.2, 0.5
+"""Shares of the predicted fall that failed to happen."""
+
+
+class Shoulder(NamedTuple):
+    """A place to start a wide Gaussian from, if one was `seen`: mass with no mode."""
+
+    position: Array
+    scale: Array
+    seen: Array
 
 
 def probe(
     problem: Problem, mixture: Mixture, count: int, index: Any, wanted: Array
-) -> tuple[Array, Array]:
-    """Give `count` points worth climbing from, and whether any of them is.
+) -> tuple[Array, Array, Shoulder]:
+    """Give `count` points to climb from, whether that is worth it, and any shoulder.
 
     Far from the means the Gaussians predict a steep fall. A point where the density has
-    fallen much less lies in a heavy tail, or else on the slope of another mode.
+    fallen much less lies in a heavy tail, on the slope of another mode, or on a wide
+    shoulder that no climb would stop at.
     """
     ops, xp, lead, dim = problem.ops, problem.xp, problem.lead, problem.dim
     slots, components = mixture.owners.shape[-1], mixture.components
     shape = (*lead, slots, _ROWS_PER_SLOT, dim)
     # The first point of each slot is its mean.
-    widths = np.append(0, np.geomspace(1.2, 8, _ROWS_PER_SLOT - 1))[:, None]
+    widths = np.append(0, np.geomspace(1.3, 6, _ROWS_PER_SLOT - 1))[:, None]
     z = problem.random.normal(Stream.PROBE, shape, index) * ops.array(widths)
     theta = factored.color(ops.take(components, mixture.owners), z)
     values = problem.density(theta, wanted[..., None, None])
@@ -49,4 +59,12 @@ def probe(
     surprise = ops.finite((predicted - falls - 2) / (predicted + dim), -math.inf)
     chosen = ops.backend.largest(surprise, min(count, surprise.shape[-1]))
     chosen = xp.take(chosen, ops.arange(count) % chosen.shape[-1], axis=-1)
-    return ops.take(theta, chosen), wanted & (xp.max(surprise, axis=-1) > _SUSPICIOUS)
+    # The better the Gaussians predict in general, the less it takes to stand out.
+    errors = ops.finite(xp.abs(predicted - falls) / (predicted + dim))
+    usual = xp.sum(errors, axis=-1) / errors.shape[-1]
+    greatest, leads = xp.max(surprise, axis=-1), ops.take(theta, chosen)
+    suspicious = wanted & (greatest > xp.minimum(5 * usual, _SUSPICIOUS))
+    heaviest = ops.pick(components, mixture.owners[..., 0])
+    scale = 2.5 * factored.conditional_scale(ops, heaviest)
+    shoulder = Shoulder(leads[..., 0, :], scale, wanted & (greatest > _STRIKING))
+    return leads, suspicious, shoulder

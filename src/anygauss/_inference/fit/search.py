@@ -15,8 +15,8 @@ from anygauss._inference.starts import Spread
 from anygauss._optimize import inverse_hessian, lbfgs
 from anygauss._optimize.review import climb
 
-MOST_MODES = proposals.SLOTS - 1
-"""One slot is kept for the mean-field candidate."""
+MOST_MODES = proposals.SLOTS - 2
+"""Two slots are kept for Gaussians that do not come from a mode."""
 
 _MOST_ROUNDS = 12
 _QUIET_ROUNDS = 4

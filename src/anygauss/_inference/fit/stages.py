@@ -13,7 +13,7 @@ from anygauss._inference.finish import Sampling, doubt_where
 from anygauss._inference.fit import candidates, search
 from anygauss._inference.fit.candidates import Candidate
 from anygauss._inference.fit.moves import move
-from anygauss._inference.fit.probe import PROBED_UP_TO, probe
+from anygauss._inference.fit.probe import PROBED_UP_TO, Shoulder, probe
 from anygauss._inference.fit.weigh import weigh
 from anygauss._inference.outcome import Concern, Outcome, PathRecord
 from anygauss._inference.proposals import SLOTS, Mixture, allocate
@@ -43,12 +43,13 @@ class _Survey(NamedTuple):
     fitted: Candidate
     mixture: Mixture
     again: Array
+    shoulder: Shoulder
 
 
 def fit(problem: Problem, starts: Array, settings: Settings) -> Outcome:
     """Find the modes, fit a Gaussian to each, and sample."""
     ops, xp = problem.ops, problem.xp
-    found, fitted, mixture, _ = _survey(problem, starts, settings)
+    found, fitted, mixture, *_ = _survey(problem, starts, settings)
     count = starts.shape[-2] if settings.spread is None else settings.spread.paths
     outcome = finish.best_of(problem, _record(problem, found.first, count, fitted))
     best = ops.pick(fitted, xp.argmax(fitted.bound, axis=-1))
@@ -75,7 +76,12 @@ def fit(problem: Problem, starts: Array, settings: Settings) -> Outcome:
 
 def _survey(problem: Problem, starts: Array, settings: Settings) -> _Survey:
     """Search and refine; and again, for as long as probes lead to new modes."""
-    ops, xp, lead, rank = problem.ops, problem.xp, problem.lead, settings.rank
+    ops, xp, lead, init = problem.ops, problem.xp, problem.lead, starts[..., 0, :]
+    no, nobody = (
+        ops.flags(lead, False),
+        candidates.absent(problem, settings.rank, SLOTS),
+    )
+    unseen = Shoulder(init, xp.ones_like(init), no)
 
     def one_pass(state: _Survey) -> _Survey:
         found = search.search(problem, state.found, settings.spread)
@@ -86,28 +92,31 @@ def _survey(problem: Problem, starts: Array, settings: Settings) -> _Survey:
 
         def refined() -> _Survey:
             fitted = candidates.refine_all(
-                problem, found.peaks, starts[..., 0, :], rank
+                problem, state.fitted, found.peaks, init, news, state.shoulder
             )
             log_mass = candidates.log_masses(problem, fitted)
             mixture = allocate(ops, fitted.gaussian, log_mass, SLOTS)
+            settled = _Survey(found, fitted, mixture, no, unseen)
             if problem.dim > PROBED_UP_TO:
-                return _Survey(found, fitted, mixture, no)
-            alive = news & (xp.max(fitted.bound, axis=-1) > -math.inf)
-            count, index = found.leads.shape[-2], xp.max(found.rounds)
-            leads, again = probe(problem, mixture, count, index, alive)
-            again = again & (search.count_modes(problem, found) > 0)
-            return _Survey(
-                search.follow(problem, found, leads, again), fitted, mixture, again
-            )
+                return settled
+            wanted = news & (search.count_modes(problem, found) > 0)
 
-        return problem.when(news, refined, state._replace(found=found, again=no))
+            def probed() -> _Survey:
+                count, index = found.leads.shape[-2], xp.max(found.rounds)
+                leads, again, shoulder = probe(problem, mixture, count, index, wanted)
+                onward = search.follow(problem, found, leads, again)
+                return _Survey(onward, fitted, mixture, again, shoulder)
 
-    no, nobody = ops.flags(lead, False), candidates.absent(problem, rank, SLOTS)
+            return problem.when(wanted, probed, settled)
+
+        unchanged = state._replace(found=found, again=no, shoulder=unseen)
+        return problem.when(news | state.shoulder.seen, refined, unchanged)
+
     empty = Mixture(nobody.gaussian, ops.counter(lead, 1), ops.counter((*lead, SLOTS)))
-    start = _Survey(
-        search.prepare(problem, starts, settings.spread), nobody, empty, ~no
+    found = search.prepare(problem, starts, settings.spread)
+    return problem.loop(
+        lambda state: state.again, one_pass, _Survey(found, nobody, empty, ~no, unseen)
     )
-    return problem.loop(lambda state: state.again, one_pass, start)
 
 
 def _record(

@@ -1,0 +1,50 @@
+"""Separating a user's tree into its arrays and all the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from anygauss._backend.protocol import Array, Backend, Tree
+from anygauss._backend.registry import is_array
+from anygauss._positions.layout import locate
+
+
+class Skeleton(NamedTuple):
+    """A tree with its arrays taken out."""
+
+    structure: Any
+    leaves: tuple[Any, ...]
+    gaps: tuple[int, ...]
+
+    def fill(self, backend: Backend, arrays: Sequence[Array]) -> Tree:
+        """Put arrays into the gaps."""
+        leaves = list(self.leaves)
+        for gap, array in zip(self.gaps, arrays, strict=True):
+            leaves[gap] = array
+        return backend.unflatten(self.structure, leaves)
+
+    def names(self, backend: Backend, argument: str) -> list[str]:
+        """Name the gaps, as the caller would index them."""
+        paths = backend.paths(self.structure)
+        return [locate(argument, paths[gap]) for gap in self.gaps]
+
+    def difference(self, backend: Backend, other: Skeleton) -> str:
+        """Name the first leaf that differs."""
+        pairs = zip(
+            backend.paths(self.structure), self.leaves, other.leaves, strict=False
+        )
+        return next((locate("result", p) for p, a, b in pairs if a != b), "the result")
+
+
+def take_arrays(
+    backend: Backend,
+    tree: Tree,
+    wanted: Callable[[Any], bool] = is_array,
+    is_leaf: Callable[[Any], bool] | None = None,
+) -> tuple[list[Array], Skeleton]:
+    """Give the leaves that are `wanted`, and what is left."""
+    leaves, structure = backend.flatten(tree, is_leaf)
+    taken = {index: leaf for index, leaf in enumerate(leaves) if wanted(leaf)}
+    rest = tuple(None if index in taken else leaf for index, leaf in enumerate(leaves))
+    return list(taken.values()), Skeleton(structure, rest, tuple(taken))
