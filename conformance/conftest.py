@@ -11,6 +11,7 @@ from conformance.support import libraries  # noqa: E402
 MARKERS = {
     "float64": "needs double precision",
     "compiled_float32": "also runs in float32 on backends that compile each call",
+    "long": "left out on array-api-strict, which is slow, unless that is asked for",
     "only(*names)": "runs on these backends alone",
     "requires(attribute)": "runs on backends for which this attribute is true",
 }
@@ -54,6 +55,9 @@ def _applies(item):
     if marker("only") and lib.name not in marker("only").args:
         return False
     if marker("requires") and not getattr(lib.backend, *marker("requires").args):
+        return False
+    by_default = not item.config.getoption("backend")
+    if marker("long") and by_default and lib.name.startswith("strict"):
         return False
     if lib.precision == "float64":
         return True

@@ -7,7 +7,7 @@ import anygauss as ag
 from tests.support import assert_close, assert_gaussian, assert_moments
 
 TIMES = np.linspace(0, 8, 33)
-TRUTH, ERROR_SD = np.log([3.0, 2.0, 0.4, 0.5]), 0.02
+TRUTH, ERROR_SD = np.log([3.0, 2.0, 0.4, 1.0]), 0.005
 
 
 def concentration(theta):

@@ -36,21 +36,20 @@ y = 1.0 * (x @ [1.0, -1.0] > random.logistic(size={ROWS}))
 
 def sharded(kind):
     mesh = jax.make_mesh(({DEVICES},), ("data",), axis_types=(kind,))
-    return jax.device_put((x, y), jax.NamedSharding(mesh, jax.P("data")))
+    return mesh, jax.device_put((x, y), jax.NamedSharding(mesh, jax.P("data")))
 
-data = sharded(jax.sharding.AxisType.Auto)
+_, data = sharded(jax.sharding.AxisType.Auto)
 program = jax.jit(fit).lower(*data).compile()
-print(json.dumps({{
+report = {{
     "single": fit(*jax.device_put((x, y))).draws.tolist(),
     "sharded": program(*data).draws.tolist(),
     "program": program.as_text(),
-    "modes": [
-        mode(*arrays).tolist()
-        for arrays in (
-            jax.device_put((x, y)), data, sharded(jax.sharding.AxisType.Explicit)
-        )
-    ],
-}}))
+    "modes": [mode(*jax.device_put((x, y))).tolist(), mode(*data).tolist()],
+}}
+mesh, data = sharded(jax.sharding.AxisType.Explicit)
+with jax.set_mesh(mesh):
+    report["modes"].append(mode(*data).tolist())
+print(json.dumps(report))
 """
 
 

@@ -1,6 +1,6 @@
 """The array libraries that the suite runs on."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -46,17 +46,17 @@ class Library:
     @contextmanager
     def active(self):
         """Set the library up for this precision."""
-        if self.name != "jax":
+        with ExitStack() as undo:
+            if self.name == "jax":
+                # `jax.enable_x64` would not reach the threads that callbacks run on.
+                config = import_module("jax").config
+                undo.callback(config.update, "jax_enable_x64", config.jax_enable_x64)
+                config.update("jax_enable_x64", self.precision == "float64")
+            if self.name == "torch":  # On arrays this small, threads only wait.
+                torch = import_module("torch")
+                undo.callback(torch.set_num_threads, torch.get_num_threads())
+                torch.set_num_threads(1)
             yield
-            return
-        # `jax.enable_x64` would not reach the threads on which callbacks run.
-        config = import_module("jax").config
-        before = config.jax_enable_x64
-        config.update("jax_enable_x64", self.precision == "float64")
-        try:
-            yield
-        finally:
-            config.update("jax_enable_x64", before)
 
     def array(self, values):
         """Convert to a float array: a read-only one, if the library has such."""

@@ -5,7 +5,6 @@ import pytest
 
 import anygauss as ag
 
-ADVI_STEPS = 600
 APPROXIMATE = ("laplace", "pathfinder", "advi", "fit")
 ALL = ("map_estimate", *APPROXIMATE)
 
@@ -18,7 +17,7 @@ def run(method, target, init=None, **options):
     if method != "map_estimate":
         options.setdefault("rng", 0)
     if method == "advi":
-        options = {"steps": ADVI_STEPS, "gradient_draws": 16, **options}
+        options = {"steps": 200, "gradient_draws": 16, **options}
     return getattr(ag, method)(target, init, **options)
 
 

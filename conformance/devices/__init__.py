@@ -1,0 +1,1 @@
+"""What a GPU asks of the algorithms, checked without one."""

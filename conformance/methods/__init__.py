@@ -1,0 +1,1 @@
+"""The methods, against closed forms and on hard inputs."""
