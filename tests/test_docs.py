@@ -20,7 +20,9 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", h).lower().replace(" ", "-") for h in headings}
 
 
-@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", list(filter(blocks, PAGES)), ids=lambda page: page.name
+)
 def test_the_snippets_run(page, monkeypatch):
     monkeypatch.setattr(registry, "_registered", dict(registry._registered))
     namespace = {"__name__": "page"}

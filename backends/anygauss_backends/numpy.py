@@ -8,7 +8,7 @@ from anygauss.backend import Array, Backend
 from anygauss_backends._shared import amended, put_row_in_place
 
 
-def _reduction(ufunc: np.ufunc) -> Any:
+def _reduction(ufunc: Any) -> Any:
     # NumPy's functions spend longer in Python than these small reductions take.
     return lambda x, axis=None, keepdims=False: ufunc.reduce(
         x, axis, None, None, keepdims
@@ -29,10 +29,10 @@ class NumPyBackend(Backend):
         reshape=lambda x, shape: x.reshape(shape),
         astype=lambda x, dtype, copy=True: x.astype(dtype, copy=copy),
     )
-    matvec = staticmethod(np.matvec)
-    vecmat = staticmethod(np.vecmat)
-    rows = staticmethod(list)
-    stack = staticmethod(np.array)
+    matvec: Any = staticmethod(np.matvec)
+    vecmat: Any = staticmethod(np.vecmat)
+    rows: Any = staticmethod(list)
+    stack: Any = staticmethod(np.array)
 
     def owns(self, value: object) -> bool:
         return isinstance(value, np.ndarray | np.generic)

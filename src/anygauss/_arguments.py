@@ -11,7 +11,7 @@ def count(name: str, value: Any, minimum: int = 1) -> int:
         raise TypeError(f"{name} must be a whole number, got {value!r}")
     if value < minimum:
         raise ValueError(f"{name} must be at least {minimum}, got {value!r}")
-    return math.floor(value)
+    return int(float(value))
 
 
 def magnitude(name: str, value: Any, *, zero: bool = False) -> float:

@@ -136,7 +136,7 @@ def test_a_support_follows_another_variable(interpreted):
 
 def test_an_op_without_a_gradient_is_differenced(interpreted):
     class BlackBox(Op):
-        itypes, otypes = [pt.dscalar], [pt.dscalar]  # noqa: RUF012
+        itypes, otypes = [pt.dscalar], [pt.dscalar]
 
         def perform(self, node, inputs, outputs):
             outputs[0][0] = np.asarray(-((inputs[0] - 3) ** 2) / 2)

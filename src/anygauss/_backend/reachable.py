@@ -104,7 +104,7 @@ def _members(kind: type) -> list[Any]:
 
 
 def _read_by(function: FunctionType) -> list[Any]:
-    values = [function.__defaults__, function.__kwdefaults__, vars(function)]
+    values: list[Any] = [function.__defaults__, function.__kwdefaults__, vars(function)]
     for cell in function.__closure__ or ():
         values.extend(gc.get_referents(cell))
     names, scope = _names(function.__code__), function.__globals__

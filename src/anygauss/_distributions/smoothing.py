@@ -33,6 +33,15 @@ class PSIS(NamedTuple):
     reliable: Array
 
 
+class Smoothed(NamedTuple):
+    """`PSIS`'s arrays, as the algorithms carry them."""
+
+    log_weights: Array
+    pareto_k: Array
+    ess: Array
+    reliable: Array
+
+
 class _NoWeightError(NoApproximationError, ValueError):
     """No draw has positive weight: a failed fit, and also a bad argument."""
 
@@ -51,7 +60,7 @@ def psis(log_weights: Any, *, r_eff: float = 1.0) -> PSIS:
     ops, log_weights = read_log_weights(log_weights)
     with ops.backend.scope(ops.device):
         result = ops.backend.call(_program, (ops, r_eff), log_weights)
-    return result._replace(threshold=threshold(log_weights.shape[-1]))
+    return PSIS(threshold=threshold(log_weights.shape[-1]), **result._asdict())
 
 
 def read_log_weights(values: Any) -> tuple[Ops, Array]:
@@ -84,7 +93,7 @@ def _peaks(ops: Ops, values: Array) -> Array:
     return ops.xp.max(values, axis=-1)
 
 
-def _program(static: tuple[Ops, float], log_weights: Array) -> PSIS:
+def _program(static: tuple[Ops, float], log_weights: Array) -> Smoothed:
     return smooth(static[0], log_weights, static[1])
 
 
@@ -93,7 +102,7 @@ def threshold(draws: int) -> float:
     return min(1 - 1 / math.log10(draws), 0.7) if draws > 1 else -math.inf
 
 
-def smooth(ops: Ops, log_weights: Array, r_eff: float = 1.0) -> PSIS:
+def smooth(ops: Ops, log_weights: Array, r_eff: float = 1.0) -> Smoothed:
     """Do `psis` on checked input. A row with no weight gets an ESS of 0."""
     xp, draws = ops.xp, log_weights.shape[-1]
     peak = ops.finite(xp.max(log_weights, axis=-1, keepdims=True))
@@ -123,8 +132,8 @@ def smooth(ops: Ops, log_weights: Array, r_eff: float = 1.0) -> PSIS:
     weights = xp.exp(shifted)
     total = xp.maximum(xp.sum(weights, axis=-1), ops.tiny)
     ess = r_eff / xp.maximum(ops.dot(weights, weights), ops.tiny) * total**2
-    limit = threshold(draws)
-    return PSIS(shifted - xp.log(total)[..., None], shape, ess, limit, shape < limit)
+    normalised = shifted - xp.log(total)[..., None]
+    return Smoothed(normalised, shape, ess, shape < threshold(draws))
 
 
 def _fit_pareto(ops: Ops, excess: Array) -> tuple[Array, Array]:

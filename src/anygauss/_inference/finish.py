@@ -8,10 +8,13 @@ from typing import NamedTuple
 from anygauss._backend.protocol import Array
 from anygauss._density.problem import Problem, Stream
 from anygauss._distributions import resampling, smoothing
-from anygauss._distributions.smoothing import PSIS
+from anygauss._distributions.smoothing import Smoothed
 from anygauss._errors import Status
 from anygauss._inference import proposals
 from anygauss._inference.outcome import Concern, Outcome, PathRecord, Sample
+
+_TEMPERED_SHARE = 0.1
+"""Of the proposals, the effective share that tempering leaves."""
 
 
 class Sampling(NamedTuple):
@@ -76,11 +79,11 @@ def least_ess(proposals: int) -> float:
     return min(100, proposals / 10)
 
 
-def resample(problem: Problem, smoothed: PSIS, draws: int) -> Array:
+def resample(problem: Problem, smoothed: Smoothed, draws: int) -> Array:
     """Choose rows by weight. Unreliable weights are tempered, lest the draws collapse."""
     log_weights = smoothed.log_weights
     rows = log_weights.shape[-1]
-    wanted = rows * TEMPERED_SHARE
+    wanted = rows * _TEMPERED_SHARE
     weak = ~smoothed.reliable | (smoothed.ess < least_ess(rows))
     log_weights = problem.when(
         weak & (smoothed.ess < wanted),
@@ -93,15 +96,12 @@ def resample(problem: Problem, smoothed: PSIS, draws: int) -> Array:
     return resampling.systematic(problem.ops, log_weights, uniforms)
 
 
-TEMPERED_SHARE = 0.1
-
-
 def judge(
     problem: Problem,
     outcome: Outcome,
     theta: Array,
     log_weights: Array,
-    smoothed: PSIS,
+    smoothed: Smoothed,
     draws: Array,
 ) -> Outcome:
     """Attach the sample, and the verdict of its untempered weights."""

@@ -26,6 +26,9 @@ _BLOCK = 8
 _FINALISTS = 3
 _FINAL_DRAWS = 30
 _TRACED_BLOCKS = 160
+_TEMPERATURE = 3
+"""Flattens the paths' shares of the proposals. Bounds understate the mass of a poorly
+fitted mode, and variety lightens the weights' tail."""
 
 
 class Settings(NamedTuple):
@@ -71,12 +74,7 @@ def pathfinder(problem: Problem, starts: Array, settings: Settings) -> Outcome:
     failed = (bounds == -math.inf) & (path.status != int(Status.INVALID_START))
     status = xp.where(failed, int(Status.NO_APPROXIMATION), path.status)
     record = PathRecord(gaussian, bounds, path.iterations, status, trace)
-    # Bounds understate the mass of a poorly fitted mode, and variety lightens the
-    # weights' tail, so the shares are flatter than the bounds alone would make them.
-    return finish(problem, record, settings.sampling, bounds / FLATTEN)
-
-
-FLATTEN = 3
+    return finish(problem, record, settings.sampling, bounds / _TEMPERATURE)
 
 
 def _walk(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 from anygauss._backend.ops import tree_map
@@ -50,7 +51,9 @@ def refine_all(
     mean-field one. The last place is the shoulder's. The others stay as `before`.
     """
     ops, lead, rank = problem.ops, problem.lead, before.gaussian.variances.shape[-1]
-    refine: Any = dense.refine if rank == problem.dim else low_rank.refine
+    refine = (
+        dense.refine if rank == problem.dim else partial(low_rank.refine, rank=rank)
+    )
     mean_field_place, shoulder_place = MOST_MODES, MOST_MODES + 1
     places = ops.arange(SLOTS)
     cleared = afresh[..., None] & (places < shoulder_place)
@@ -72,9 +75,7 @@ def refine_all(
             start = problem.when(
                 climbs, lambda: mean_field(problem, init, climbs), start
             )
-            return _assess(
-                problem, refine(problem, *start, rival, wanted, rank), wanted
-            )
+            return _assess(problem, refine(problem, *start, rival, wanted), wanted)
 
         place = (*[slice(None)] * len(lead), index, ...)
         candidate = problem.when(wanted, refined, tree_map(lambda x: x[place], before))

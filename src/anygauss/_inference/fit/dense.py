@@ -45,7 +45,7 @@ class _State(NamedTuple):
 
 
 def refine(
-    problem: Problem, mean: Array, scale: Array, rival: Array, wanted: Array, rank: int
+    problem: Problem, mean: Array, scale: Array, rival: Array, wanted: Array
 ) -> Factored:
     """Improve a diagonal Gaussian, until the bound stops rising or cannot reach `rival`."""
     ops, xp, lead, dim = problem.ops, problem.xp, problem.lead, problem.dim

@@ -56,8 +56,8 @@ def refine(
             turning = needed & (state.rounds % 2 == 1)
             aim = problem.when(turning, lambda: _lanczos(problem, g, z, turning), g)
             stretch = xp.where(turning[..., None], 1.0, stretch)
-        options = [g, *(_damped(aim, stretch, gradient, share) for share in _DAMPINGS)]
-        options = ops.join([ops.expand(option, axis) for option in options], axis)
+        steps = [g, *(_damped(aim, stretch, gradient, share) for share in _DAMPINGS)]
+        options = ops.join([ops.expand(step, axis) for step in steps], axis)
         bounds = elbo.estimate(
             problem, options, judging[..., None, :, :], needed[..., None]
         )

@@ -1,4 +1,4 @@
-"""Stage 4, where the weights are poor: Hamiltonian moves of the resampled draws.
+"""Stage 5, where the weights are poor: Hamiltonian moves of the resampled draws.
 
 Moves leave the posterior as it is, and carry draws towards it (resample-move; Gilks and
 Berzuini 2001). The Gaussian's part of the dynamics is an exact rotation, so the step

@@ -1,4 +1,4 @@
-"""Looking around the fitted Gaussians for density that none of them explains."""
+"""Stage 3: looking around the fitted Gaussians for density that none of them explains."""
 
 from __future__ import annotations
 

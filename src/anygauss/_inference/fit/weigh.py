@@ -1,4 +1,4 @@
-"""Stage 3: importance sampling, repeated from the weighted moments while that pays."""
+"""Stage 4: importance sampling, repeated from the weighted moments while that pays."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from anygauss._backend.protocol import Array
 from anygauss._density.problem import Problem
 from anygauss._distributions import factored, smoothing
 from anygauss._distributions.factored import Factored
-from anygauss._distributions.smoothing import PSIS
+from anygauss._distributions.smoothing import Smoothed
 from anygauss._inference.proposals import Mixture, propose
 
 _MOST_BATCHES = 3
@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     mixture: Mixture
     theta: Array
     log_weights: Array
-    smoothed: PSIS
+    smoothed: Smoothed
 
 
 class _State(NamedTuple):
@@ -40,13 +40,12 @@ def weigh(problem: Problem, mixture: Mixture, rows: int, wanted: Array) -> Batch
         theta, log_weights = propose(
             problem, mixture, rows, defensive=True, batch=index, wanted=wanted
         )
-        smoothed = smoothing.smooth(ops, log_weights)._replace(threshold=None)
+        smoothed = smoothing.smooth(ops, log_weights)
         return Batch(mixture, theta, log_weights, smoothed)
 
     if mixture.components.variances.shape[-1] < dim:
-        return draw(
-            mixture, 0, wanted
-        )  # Weights teach too little in so many dimensions.
+        # Weights teach too little in so many dimensions.
+        return draw(mixture, 0, wanted)
 
     def worth(batch: Batch) -> Array:
         ess = batch.smoothed.ess
@@ -67,8 +66,8 @@ def weigh(problem: Problem, mixture: Mixture, rows: int, wanted: Array) -> Batch
         return _State(best, active, state.batches + 1)
 
     none = ops.full((*lead, rows), -math.inf)
-    unweighted = PSIS(
-        none, -none[..., 0], ops.full(lead, -1.0), None, ops.flags(lead, False)
+    unweighted = Smoothed(
+        none, -none[..., 0], ops.full(lead, -1.0), ops.flags(lead, False)
     )
     empty = Batch(mixture, ops.full((*lead, rows, dim), 0.0), none, unweighted)
     return problem.loop(
