@@ -51,9 +51,9 @@ def test_it_is_the_path_derivative_of_the_bound(eager, rank, draws):
     x, q = tracked[0] + tracked[1].exp() * spread, family(tracked.detach())
     ratios = log_density(x) - q.log_prob(x)
 
-    values, gradient = estimate(eager, parameters, host(normals), log_density)
+    value, gradient = estimate(eager, parameters, host(normals), log_density)
     assert_close(gradient, torch.autograd.grad(ratios.mean(), tracked)[0])
-    assert_close(host(values) - host(q.log_prob(q.mean)), ratios)
+    assert_close(host(value) - host(q.log_prob(q.mean)), ratios.mean())
 
 
 @each_rank

@@ -69,8 +69,9 @@ def test_a_given_start_outside_the_support(method):
     assert_names(error, "starts[2]")
 
 
-@each_method
+@pytest.mark.parametrize("method", [ag.map_estimate, ag.laplace, ag.pathfinder, ag.fit])
 def test_a_gradient_that_is_not_finite_at_the_start(method):
+    # ADVI takes its gradients around the start, never at it.
     with pytest.raises(ValueError) as error:
         method(lambda x: bowl(x) - (x**2).sum().sqrt(), TORCH.array([0, 0]))
     assert_names(error, "gradient", "init")

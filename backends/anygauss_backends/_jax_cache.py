@@ -19,10 +19,13 @@ from anygauss.backend import Identity, reachable
 MOST_PROGRAMS = 32
 """Programs kept that hold users' functions, and with them their data."""
 
-# This release's newer CPU emitters take over twice as long to compile the same code.
-_OPTIONS = (
-    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-)
+# LLVM's highest level adds up to a third to the compilation, and little to the speed.
+_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 2}
+if jax.__version_info__ < (0, 11):
+    # Here the newer emitters take twice as long to compile the same code, and this
+    # pass removes `materialize`'s barriers before they can stop any fusion.
+    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
+    _OPTIONS["xla_disable_hlo_passes"] = "cse_barrier_expander"
 
 
 def call(function: Callable[..., Any], static: Hashable, *inputs: Any) -> Any:
@@ -37,7 +40,7 @@ def call(function: Callable[..., Any], static: Hashable, *inputs: Any) -> Any:
 
     # JAX takes compiler options only outside the caller's own transformations.
     outermost = type(find_top_trace(())).__name__ == "EvalTrace"
-    options = _OPTIONS if outermost else None
+    options = _OPTIONS if outermost and jax.default_backend() == "cpu" else None
     shapes = outermost, *(_signature(leaf) for leaf in data)
     if all(leaf is None for leaf in held):
         slot = _library_slot((function, static, structure, shapes))

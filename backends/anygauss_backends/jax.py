@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from anygauss.backend import Array, Backend, Container, Distribution, Shape
 from anygauss_backends import _jax_cache
 from anygauss_backends._shared import amended
 
+_LARGE_PRODUCT = 2**13
 _ODD_CONSTANTS = np.array([0x9E3779B1, 0x85EBCA6B], np.uint32)
 
 
@@ -88,15 +90,18 @@ class JaxBackend(Backend):
         dtype: Any,
         device: Any,
     ) -> Array:
-        # Philox gives independent streams for any distinct keys, so a cheap mix will
-        # do where `fold_in` would compile a second generator.
-        words = _key_words(seed)
+        # Any distinct keys give independent streams, so a cheap mix will do where
+        # `fold_in` would compile a second generator. This generator is thrice as fast
+        # as the default on a CPU. Philox is as fast, but fails beside sharded data.
+        mixed = np.zeros(2, np.uint32)
         for part in stream:
-            words = words[::-1] * _ODD_CONSTANTS + (jnp.uint32(part) + 1)
-        key = jax.random.wrap_key_data(words, impl="philox4x32")
+            mixed = mixed[::-1] * _ODD_CONSTANTS + _as_word(part + 1)
+        words = jnp.concat([_key_words(seed), mixed])
+        key = jax.random.wrap_key_data(words, impl="threefry4x32")
         draw = jax.random.normal if distribution == "normal" else jax.random.uniform
         # Flat compiles faster, and single precision is ample for Monte Carlo.
-        return draw(key, (math.prod(shape),), jnp.float32).astype(dtype).reshape(shape)
+        values = draw(key, (math.prod(shape),), jnp.float32)
+        return self.materialize(values).astype(dtype).reshape(shape)
 
     random_rows = random  # A counter-based generator's first values are always alike.
 
@@ -117,6 +122,9 @@ class JaxBackend(Backend):
         return jax.lax.while_loop(keep_going, step, state)
 
     def scan(self, step: Any, state: Any, steps: int) -> Any:
+        if steps == 1:
+            state, output = step(state, 0)
+            return state, jax.tree.map(lambda leaf: leaf[None], output)
         return jax.lax.scan(step, state, jnp.arange(steps))
 
     def when(self, needed: Array, compute: Any, other: Any) -> Any:
@@ -131,13 +139,25 @@ class JaxBackend(Backend):
         results = jax.lax.map(function, padded.reshape(blocks, size, *rows.shape[1:]))
         return tuple(r.reshape(blocks * size, *r.shape[2:])[:total] for r in results)
 
-    # Unlike a batched product, these fuse with their neighbours.
+    def materialize(self, array: Array) -> Array:
+        return jax.lax.optimization_barrier(array)
+
+    # A small product is faster as a sum, which fuses with its neighbours.
 
     def matvec(self, matrix: Array, vector: Array) -> Array:
+        if matrix.size >= _LARGE_PRODUCT:
+            return super().matvec(matrix, vector)
         return jnp.sum(matrix * vector[..., None, :], axis=-1)
 
     def vecmat(self, vector: Array, matrix: Array) -> Array:
+        if matrix.size >= _LARGE_PRODUCT:
+            return super().vecmat(vector, matrix)
         return jnp.sum(vector[..., None] * matrix, axis=-2)
+
+    def solve_positive(self, matrix: Array, rows: Array) -> Array:
+        lower = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+        solve = partial(jax.lax.linalg.triangular_solve, lower, lower=True)
+        return solve(solve(rows, transpose_a=True))
 
     def largest(self, values: Array, k: int) -> Array:
         # Only single precision has a fast kernel on the CPU.
@@ -148,9 +168,14 @@ class JaxBackend(Backend):
 
     def put_row(self, matrix: Array, index: Array, row: Array) -> Array:
         members = np.indices(index.shape, sparse=True)
-        return matrix.at[(*members, index)].set(
-            row, mode="promise_in_bounds", unique_indices=True
+        place = matrix.at[(*members, index)]
+        return self.materialize(
+            place.set(row, mode="promise_in_bounds", unique_indices=True)
         )
+
+
+def _as_word(number: Any) -> Array:
+    return np.uint32(number) if isinstance(number, int) else number.astype(jnp.uint32)
 
 
 def _key_words(key: Array) -> Array:

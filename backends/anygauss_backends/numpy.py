@@ -1,5 +1,6 @@
 """NumPy: no autodiff, so gradients are the user's or central differences."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,12 @@ class NumPyBackend(Backend):
     def to_numpy(self, array: Array) -> Array:
         return np.asarray(array)
 
+    def all_true(self, mask: Array) -> bool:
+        return np.count_nonzero(mask) == mask.size
+
+    def all_finite(self, array: Array) -> bool:
+        return math.isfinite(np.vdot(array, array))
+
     def largest(self, values: Array, k: int) -> Array:
         top = np.argpartition(values, -k, axis=-1)[..., -k:]
         order = np.argsort(-np.take_along_axis(values, top, axis=-1), axis=-1)
@@ -60,6 +67,9 @@ class NumPyBackend(Backend):
         return result
 
     def put_row(self, matrix: Array, index: Array, row: Array) -> Array:
+        if index.size == 1:
+            matrix[..., index.item(), :] = row
+            return matrix
         contiguous = np.ascontiguousarray(matrix)
         return put_row_in_place(contiguous, index, row, np.arange(index.size))
 

@@ -1,5 +1,6 @@
 """Torch: `vmap` over rows, then one pass of autograd."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -32,6 +33,9 @@ class TorchBackend(Backend):
         maximum=_maximum,
         minimum=_minimum,
         where=torch.where,
+        sum=lambda x, axis=None, keepdims=False: (
+            x if axis == () else x.sum(axis, keepdims)
+        ),
         isfinite=lambda x: x.abs() < torch.inf,
         take=lambda x, indices, axis=0: x.index_select(axis, indices),
     )
@@ -118,6 +122,14 @@ class TorchBackend(Backend):
         # The checked form waits for the GPU.
         return torch.linalg.solve_ex(matrix, rows.mT).result.mT
 
+    def all_true(self, mask: Array) -> bool:
+        return bool(mask if mask.numel() == 1 else mask.all())
+
+    def all_finite(self, array: Array) -> bool:
+        return math.isfinite(
+            array if array.numel() == 1 else torch.linalg.vector_norm(array)
+        )
+
     def largest(self, values: Array, k: int) -> Array:
         return values.topk(k).indices
 
@@ -125,6 +137,9 @@ class TorchBackend(Backend):
         return array.scatter(-1, indices, values)
 
     def put_row(self, matrix: Array, index: Array, row: Array) -> Array:
+        if index.is_cpu and index.numel() == 1:
+            matrix[..., int(index), :] = row
+            return matrix
         counting = torch.arange(index.numel(), device=index.device)
         return put_row_in_place(matrix.contiguous(), index, row, counting)
 

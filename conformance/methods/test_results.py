@@ -106,7 +106,7 @@ def test_the_verdict_is_that_of_the_weights(lib, method):
     lib.assert_close(result.pareto_k, smoothed.pareto_k, lib.by_precision(1e-6, 1e-2))
     lib.assert_close(result.ess, smoothed.ess, lib.by_precision(1e-6, 1e-2))
     passes = lib.host(smoothed.reliable) and lib.floats(smoothed.ess) >= 100
-    assert result.reliable == passes
+    assert result.reliable == (passes and "far wider" not in result.verdict)
     inits = lib.floats(result.inits(100, rng=0))
     assert len(np.unique(inits, axis=0)) == 100
 

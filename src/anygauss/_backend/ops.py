@@ -77,6 +77,14 @@ class Ops:
         signs = np.where(np.arange(1, size + 1) * math.sqrt(7) % 1 < 0.7, 1, -1)
         return self.array(signs * (0.5 + turns))
 
+    def surely(self, mask: Array) -> bool:
+        """Say that all of a mask is true, if that can be known for free."""
+        return self.reads_freely and self.backend.all_true(mask)
+
+    def surely_finite(self, *arrays: Array) -> bool:
+        """Say that arrays are finite, if that can be known for free."""
+        return self.reads_freely and all(map(self.backend.all_finite, arrays))
+
     def clip(self, array: Array, low: Any, high: Any) -> Array:
         """Bound an array. This is faster than most libraries' own `clip`."""
         return self.xp.minimum(self.xp.maximum(array, low), high)

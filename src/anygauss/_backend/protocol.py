@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -254,6 +255,18 @@ class Backend(ABC):
         return tuple(self.xp.concat(parts) for parts in zip(*blocks, strict=True))
 
     # Kernels that the standard can express, but slowly
+
+    def all_true(self, mask: Array) -> bool:
+        """Read whether all of a mask is true."""
+        return bool(self.xp.all(mask))
+
+    def all_finite(self, array: Array) -> bool:
+        """Read whether an array is finite. The answer may be no if it is just huge."""
+        return math.isfinite(self.xp.sum(array * array))
+
+    def materialize(self, array: Array) -> Array:
+        """Ask a compiler to compute an array once, and not anew in each of its uses."""
+        return array
 
     def matvec(self, matrix: Array, vector: Array) -> Array:
         """Multiply `[..., m, n]` by `[..., n]`."""

@@ -134,6 +134,7 @@ def _may_be_cut(problem: Problem, rows: Array) -> bool:
 
 
 class _Comparison(NamedTuple):
+    base: Array
     length: Array
     slopes: Array
     agreed: Array
@@ -151,13 +152,13 @@ def compare_slopes(problem: Problem, theta: Array) -> tuple[Array, Array]:
     """
     ops, xp, density = problem.ops, problem.xp, problem.density
     direction = ops.pattern(problem.dim + 1)[1:]
-    base = _displaced(problem, theta)
     longest, shortest = ops.eps**0.25, ops.eps**0.9
 
     def undecided(state: _Comparison) -> Array:
         return ~state.agreed & ~state.refuted & (state.length > shortest)
 
     def compare(state: _Comparison) -> _Comparison:
+        base = state.base
         end = base + state.length[..., None] * direction
         value, gradient, _ = density.slope(xp.stack([base, end], axis=-2))
         measured = (value[..., 1] - value[..., 0]) / state.length
@@ -167,16 +168,20 @@ def compare_slopes(problem: Problem, theta: Array) -> tuple[Array, Array]:
         noise = 16 * density.noise(value[..., 0]) / state.length
         # An error that would move the mode by a thirtieth of an sd is a solver's own.
         bend = ops.dot(gradient[..., 0, :] - gradient[..., 1, :], direction)
-        harmless = 0.03 * xp.sqrt(xp.abs(bend) / state.length)
-        agreed = xp.abs(gap) <= 1e-4 * xp.abs(claimed) + noise + harmless
+        sd = xp.sqrt(state.length / xp.abs(bend))
+        agreed = xp.abs(gap) <= 1e-4 * xp.abs(claimed) + noise + 0.03 / sd
         refuted = ~agreed & (xp.abs(gap - before) < 0.05 * xp.abs(gap))
         slopes = xp.stack([measured, claimed], axis=-1)
-        new = _Comparison(state.length / 4, slopes, agreed, refuted)
+        # Beside the mode even a wrong sign is that small, so look again an sd away.
+        masked = agreed & (xp.abs(gap) > 0.1 * xp.abs(claimed) + noise)
+        base = base + xp.where(masked, sd, 0.0)[..., None] * direction
+        new = _Comparison(base, state.length / 4, slopes, agreed & ~masked, refuted)
         return ops.select(undecided(state), new, state)
 
     lead = problem.lead
     no = ops.flags(lead, False)
-    start = _Comparison(ops.full(lead, longest), ops.full((*lead, 2), math.nan), no, no)
+    lengths, unknown = ops.full(lead, longest), ops.full((*lead, 2), math.nan)
+    start = _Comparison(_displaced(problem, theta), lengths, unknown, no, no)
     state = problem.loop(undecided, compare, start)
     return state.slopes, state.refuted
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from anygauss._backend.ops import Ops
 from anygauss._backend.protocol import Array, Shape
 from anygauss._backend.reachable import reachable
 from anygauss._density.data_sets import DataSets
@@ -16,6 +15,9 @@ from anygauss._density.differences import central_differences
 from anygauss._density.rows import Calling, Rows
 from anygauss._density.target import Model
 from anygauss._density.workers import Workers
+
+_FEW_ROWS = 2
+"""So many always fit in memory, which spares an optimiser the search for the data."""
 
 
 class Evaluations(NamedTuple):
@@ -72,8 +74,17 @@ class Density:
 
     def noise(self, value: Array) -> Array:
         """Give the absolute error of log densities."""
-        size = self.ops.finite(self.xp.abs(value))
-        return self.rows.eps * (size + 1) + self.calling.noise
+        return self.margin(self.ops.finite(value), 1)
+
+    def margin(self, value: Array, times: float) -> Array:
+        """Give a multiple of the noise, which is infinite outside the support."""
+        relative = times * self.rows.eps
+        return relative * abs(value) + (relative + times * self.calling.noise)
+
+    @cached_property
+    def batch_size(self) -> int:
+        """The most rows evaluated at once."""
+        return self.calling.batch_size or _default_batch_size(self)
 
     def __call__(self, theta: Array, wanted: Array | None = None) -> Array:
         """Give log densities: -inf outside the support, and where not `wanted`."""
@@ -142,28 +153,29 @@ class Density:
                 xp.reshape(r, (*shape, *r.shape[len(flat) :])) for r in results
             )
 
-        usable = xp.isfinite(xp.sum(theta, axis=-1))
-        usable = usable if wanted is None else usable & wanted
-        reads = self.ops.reads_freely
-        if reads and xp.all(usable):
-            results, asked = evaluate(self.rows, theta, *extras), shape[-1]
+        ops, asked, rejected = self.ops, shape[-1], 0
+        usable = wanted
+        if not ops.surely_finite(theta):
+            finite = xp.isfinite(xp.sum(theta, axis=-1))
+            usable = finite if wanted is None else finite & wanted
+            theta = xp.where(finite[..., None], theta, 0.0)
+        complete = usable is None or ops.surely(usable)
+        if complete or not ops.reads_freely:
+            value, *rest = evaluate(self.rows, theta, *extras)
         else:
-            theta = xp.where(usable[..., None], theta, 0.0)
-            if reads:
-                results, asked = self._skipping(evaluate, kind, usable, theta, *extras)
-            else:
-                results, asked = evaluate(self.rows, theta, *extras), shape[-1]
+            (value, *rest), asked = self._skipping(
+                evaluate, kind, usable, theta, *extras
+            )
 
-        value, *rest = results
-        # A gradient too large to square is of no more use than an infinite one.
-        size = value + self.ops.dot(rest[0], rest[0]) if rest else value
-        good, rejected = usable & xp.isfinite(size), 0
-        if not (reads and xp.all(good)):
-            rejected = xp.count_nonzero(usable & ~good, axis=-1)
+        if not (complete and ops.surely_finite(value, *rest[:1])):
+            # A gradient too large to square is of no more use than an infinite one.
+            good = xp.isfinite(value + ops.dot(rest[0], rest[0]) if rest else value)
+            bad, good = (
+                (~good, good) if usable is None else (usable & ~good, usable & good)
+            )
+            rejected = xp.count_nonzero(bad, axis=-1)
             value = xp.where(good, value, -math.inf)
-            rest[:1] = [
-                xp.where(good[..., None], gradient, 0.0) for gradient in rest[:1]
-            ]
+            rest[:1] = [xp.where(good[..., None], part, 0.0) for part in rest[:1]]
         density, gradient, before = self.evaluations
         if kind == "density":
             self.evaluations = Evaluations(density + asked, gradient, before + rejected)
@@ -195,9 +207,11 @@ class Density:
     def _in_blocks(
         self, function: Callable[[Array], tuple[Array, ...]], theta: Array
     ) -> tuple[Array, ...]:
-        function = partial(self.backend.evaluate, function)
-        size = max(1, self.calling.batch_size // math.prod(theta.shape[:-2]))
-        if theta.shape[-2] <= size:
+        rows, sets = theta.shape[-2], math.prod(theta.shape[:-2])
+        if rows * sets <= _FEW_ROWS and not self.calling.batch_size:
+            return function(theta)
+        size = max(1, self.batch_size // sets)
+        if rows <= size:
             return function(theta)
         if not self.lead:
             return self.backend.map_blocks(function, theta, size)
@@ -212,10 +226,14 @@ class Density:
         )
 
     def _values(self, source: Any, theta: Array) -> Array:
-        return self._in_blocks(lambda rows: (source.values(rows),), theta)[0]
+        values = partial(self.backend.evaluate, lambda rows: (source.values(rows),))
+        return self._in_blocks(values, theta)[0]
 
     def _exact(self, source: Any, theta: Array) -> tuple[Array, ...]:
-        return self._in_blocks(source.values_and_gradients, theta)
+        function = source.values_and_gradients
+        if self.model.value_and_grad is not None:
+            function = partial(self.backend.evaluate, function)
+        return self._in_blocks(function, theta)
 
     def _differences(
         self,
@@ -238,19 +256,20 @@ class Density:
         )
 
 
-def default_batch_size(ops: Ops, dim: int, model: Model, many: bool) -> int:
+def _default_batch_size(density: Density) -> int:
     """Choose how many rows to evaluate at once, from the data within the model's reach.
 
     A row's temporaries are taken to be as long as the data's longest axis, and at
     worst as large as its largest array.
     """
+    model, dim = density.model, density.dim
     functions = model.log_density, model.value_and_grad
     shapes = [a.shape for a in reachable(functions) if not isinstance(a, tuple)]
     for array in reachable(model.args):
         if not isinstance(array, tuple):
-            shapes.append(array.shape[1:] if many else array.shape)
+            shapes.append(array.shape[1:] if density.lead else array.shape)
     longest = max([dim, *(length for shape in shapes for length in shape)])
     largest = max([dim, *map(math.prod, shapes)])
     # A CPU is fastest within its cache; a GPU wants all the work it can hold.
-    comfortable, most = (2**18, 2**26) if ops.on_host else (2**26, 2**29)
+    comfortable, most = (2**18, 2**26) if density.ops.on_host else (2**26, 2**29)
     return max(1, min(max(comfortable // longest, 16), most // largest, 2**16))

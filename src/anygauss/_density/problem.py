@@ -116,7 +116,9 @@ class Problem:
         return scalar if self.backend.compiles else int(scalar)
 
     def _any(self, flags: Array | bool) -> Array | bool:
-        return flags if isinstance(flags, bool) else self.xp.any(flags)
+        if isinstance(flags, bool):
+            return flags
+        return self.ops.surely(flags) or self.xp.any(flags)
 
     def _suspend(self, state: State) -> tuple[State, Any]:
         return state, self.density.evaluations

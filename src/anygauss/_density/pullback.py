@@ -23,7 +23,9 @@ def pull_back(
             gradients[rank] = _through(
                 transform, constraint, free[rank], gradients[rank], jacobian
             )
-    return transform.layout.join(gradients)
+    return (
+        gradients[0] if transform.layout.is_flat else transform.layout.join(gradients)
+    )
 
 
 def _through(

@@ -22,7 +22,7 @@ class Calling(NamedTuple):
     layout: Layout
     batched: bool
     noise: float
-    batch_size: int
+    batch_size: int | None
     jacobian: bool = True
 
 
@@ -41,6 +41,7 @@ class Rows:
         self.backend, self.xp = self.ops.backend, self.ops.xp
         self.forgiving, self.eps = True, self.ops.eps
         self._vectorized = self.backend.vectorizes
+        self._in_doubles = self.ops.dtype is np.dtype(np.float64)
 
     def values(self, theta: Array) -> Array:
         """Give the log densities, `[n]`."""
@@ -73,15 +74,12 @@ class Rows:
         for rank in self.transform.bounded:
             leaf = parameters[rank]
             finite = xp.isfinite(leaf)
-            if not (self._can_read() and xp.all(finite)):
+            # A library that vectorises may be mapping these very rows over data sets.
+            if self.backend.vectorizes or not self.ops.surely(finite):
                 parameters[rank] = xp.where(finite, leaf, 1.0)
                 flat = xp.reshape(finite, (rows, math.prod(leaf.shape[1:])))
                 added = xp.where(xp.all(flat, axis=-1), added, math.nan)
         return parameters, added
-
-    def _can_read(self) -> bool:
-        # A library that vectorises may be mapping these very rows over data sets.
-        return self.ops.reads_freely and not self.backend.vectorizes
 
     def _map(
         self,
@@ -139,13 +137,9 @@ class Rows:
     def _value(self, parameters: Sequence[Array], lead: Shape) -> list[Array]:
         model = self.model
         value = model.log_density(self.transform.build(parameters, lead), *model.args)
-        if not lead and type(value) is np.float64 and self._takes_doubles:
+        if not lead and type(value) is np.float64 and self._in_doubles:
             return [value]  # The usual case in the one loop that runs row by row.
         return [self._checked(value, lead, "log_density")]
-
-    @property
-    def _takes_doubles(self) -> bool:
-        return self.ops.dtype is _DOUBLE
 
     def _value_and_grad(self, parameters: Sequence[Array], lead: Shape) -> list[Array]:
         model: Any = self.model
@@ -198,9 +192,6 @@ class Rows:
                 raise WrongResult(_wrong_shape(source, shape, lead))
             value = self.xp.reshape(value, lead)
         return backend.copy(value)
-
-
-_DOUBLE = np.dtype("float64")
 
 
 class WrongResult(Exception):

@@ -6,6 +6,7 @@ Functions take stacks of Gaussians, `[..., d]`, and rows for each, `[..., n, d]`
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from anygauss._backend.ops import Ops
@@ -65,9 +66,14 @@ def stretch(g: Factored, rows: Array, power: float) -> Array:
     return rows + (along * (factor - 1)) @ g.directions
 
 
+def offsets(g: Factored, z: Array) -> Array:
+    """Take standard normal rows to offsets from the mean."""
+    return g.scale[..., None, :] * stretch(g, z, 0.5)
+
+
 def color(g: Factored, z: Array) -> Array:
     """Take standard normal rows to the Gaussian."""
-    return g.mean[..., None, :] + g.scale[..., None, :] * stretch(g, z, 0.5)
+    return g.mean[..., None, :] + offsets(g, z)
 
 
 def whiten(g: Factored, x: Array) -> Array:
@@ -84,6 +90,32 @@ def squared_distance(ops: Ops, g: Factored, x: Array) -> Array:
     """Give |whiten(x)|², `[..., n]`."""
     z = whiten(g, x)
     return ops.dot(z, z)
+
+
+def distance_table(ops: Ops, g: Factored) -> Callable[[Array, Array], Array]:
+    """Make `squared_distance` from all of a stack `[..., c]`, as a few matrix products.
+
+    It takes `[..., s, d]` origins and `[..., s, n, d]` offsets from them, and gives
+    `[..., s, c, n]`. Squares are expanded about the origins, so these must be nearby.
+    """
+    xp, (*lead, count, rank, dim) = ops.xp, g.directions.shape
+    mean, scale, directions, variances = ops.expand(g, len(lead))
+    axes, precision = directions / scale[..., None, :], scale**-2
+    stacked = xp.reshape(axes, (*lead, 1, count * rank, dim))
+    weights = (1 / variances - int(rank < dim))[..., None]
+
+    def distances(origins: Array, offsets: Array) -> Array:
+        gaps, columns = origins[..., None, :] - mean, offsets.mT
+        shape = (*gaps.shape[:-1], rank, columns.shape[-1])
+        along = xp.reshape(stacked @ columns, shape) + ops.matvec(axes, gaps)[..., None]
+        total = xp.sum(weights * along * along, axis=-2)
+        if rank == dim:
+            return total
+        pull = precision * gaps
+        plain = precision @ (columns * columns) + (2 * pull) @ columns
+        return xp.maximum(total + plain + ops.dot(pull, gaps)[..., None], 0.0)
+
+    return distances
 
 
 def log_det(ops: Ops, g: Factored) -> Array:

@@ -117,8 +117,9 @@ def smooth(ops: Ops, log_weights: Array, r_eff: float = 1.0) -> Smoothed:
         cutoff = xp.exp(log_cutoff)
         fitted, sigma = _fit_pareto(ops, xp.maximum(xp.exp(tail) - cutoff, 0.0))
         # Weights that differ only by rounding have no tail, whatever shape fits them.
+        # A density that cancels large terms rounds far more coarsely than its value.
         spread = -log_cutoff[..., 0]
-        rounding = 16 * ops.eps * (xp.abs(peak[..., 0]) + 16)
+        rounding = 16 * ops.eps * xp.abs(peak[..., 0]) + 1e-4
         has_fit = xp.isfinite(fitted) & (spread > xp.minimum(rounding, math.log(2)))
         shape = xp.where(has_fit, fitted, xp.where(spread < math.log(2), -shape, shape))
 

@@ -38,10 +38,20 @@ class Settings(NamedTuple):
 
 
 class _Ascent(NamedTuple):
-    """The parameters, and the running mean squares of their gradients (-1 at first)."""
+    """The parameters, and the running mean squares of their gradients.
+
+    Attributes:
+        share: What the next gradient will count for in that mean, `[..., 1, 1]`.
+    """
 
     parameters: Array
     squares: Array
+    share: Array
+
+    @classmethod
+    def starting(cls, xp: Any, parameters: Array) -> _Ascent:
+        squares = xp.zeros_like(parameters)
+        return cls(parameters, squares, squares[..., :1, :1] + 1)
 
 
 class _Block(NamedTuple):
@@ -76,7 +86,7 @@ def advi(
     ops, xp, chains = problem.ops, problem.xp, starts.shape[0]
     first, unit = _initial(ops, starts, settings.rank, given)
     run_block = _block_runner(problem, unit, settings)
-    fresh = _Ascent(first, xp.full_like(first, -1.0))
+    fresh = _Ascent.starting(xp, first)
 
     # The trials are one batch, `[sizes, chains]`, and share their random numbers.
     sizes = xp.broadcast_to(ops.array(STEP_SIZES)[:, None], (len(STEP_SIZES), chains))
@@ -167,7 +177,7 @@ def gradient_terms(
         ]
     if rank:
         terms.append(shared.mT * residual if draws == 1 else shared.mT @ residual)
-    return value, xp.concat(terms, axis=-2)
+    return value, xp.concat([ops.backend.materialize(t) for t in terms], axis=-2)
 
 
 def _block_runner(
@@ -179,7 +189,8 @@ def _block_runner(
     shape = xp.broadcast_to(
         ops.array(np.triu(np.ones((1 + rank, dim)), -1)), (chains, 1 + rank, dim)
     )
-    shape = xp.concat([unit[:, None, :], shape], axis=-2)
+    units = unit[:, None, :]
+    shape = xp.concat([units, shape], axis=-2)
 
     def run_block(ascent: _Ascent, step_size: Array, block: Any) -> _Block:
         normals = problem.random.normal(
@@ -192,10 +203,14 @@ def _block_runner(
         decay = xp.where(numbers <= settings.steps, numbers ** (-0.5 + 1e-16), 0.0)
         rates = step_size[..., None, None, None] * decay[:, None, None]
 
+        usual = xp.full_like(ascent.share, 0.1)
+
         def step(state: tuple[_Ascent, Array], index: Any) -> tuple[Any, Array]:
-            (parameters, squares), total = state
-            log_scale = parameters[..., 1:2, :]
-            mean, scale = parameters[..., :1, :] * shape[:, :1, :], xp.exp(log_scale)
+            (parameters, squares, share), total = state
+            mean, scale = (
+                parameters[..., :1, :] * units,
+                xp.exp(parameters[..., 1:2, :]),
+            )
 
             def gradient_at(offsets: Array) -> tuple[Array, Array]:
                 return problem.density.slope_at_scale(mean + offsets, scale)
@@ -203,30 +218,31 @@ def _block_runner(
             bound, gradient = gradient_terms(
                 ops, parameters[..., 2:, :], scale, normals[:, index, ...], gradient_at
             )
-            gradient = gradient * shape
-            latest = gradient * gradient
-            latest = xp.where(squares < 0, latest, 0.1 * latest + 0.9 * squares)
-            moved = parameters + rates[..., index, :, :] * gradient / (
-                1 + xp.sqrt(latest)
-            )
-            bound = bound + xp.sum(log_scale, axis=(-2, -1))
-            finite = xp.isfinite(bound + xp.sum(latest, axis=(-2, -1)))
-            if not (ops.reads_freely and xp.all(finite)):
-                keep = finite[..., None, None]
-                moved = xp.where(keep, moved, parameters)
-                latest = xp.where(keep, latest, squares)
-            return (_Ascent(moved, latest), total + moved), bound
+            gradient, next_share = gradient * shape, usual
+            if not ops.surely_finite(bound, gradient):  # Then the step is skipped.
+                size = bound + xp.sum(gradient * gradient, axis=(-2, -1))
+                taken = xp.isfinite(size)[..., None, None]
+                gradient = xp.where(taken, gradient, 0.0)
+                next_share = xp.where(taken, usual, share)
+                share = xp.where(taken, share, 0.0)
+            squares = squares + share * (gradient * gradient - squares)
+            stride = rates[..., index, :, :] / (1 + xp.sqrt(squares))
+            moved = parameters + stride * gradient
+            return (_Ascent(moved, squares, next_share), total + moved), bound
 
         start = ascent, xp.zeros_like(ascent.parameters)
         (ascent, total), bounds = problem.scan(step, start, length)
-        bounds = ops.finite(xp.moveaxis(bounds, 0, -1), -math.inf)
-        rest = dim * factored.HALF_LOG_2PI
+        bounds, average = (
+            ops.finite(xp.moveaxis(bounds, 0, -1), -math.inf),
+            total / length,
+        )
+        rest = dim * factored.HALF_LOG_2PI + xp.sum(average[..., 1, :], axis=-1)
         if rank:
             loadings = ascent.parameters[..., 2:, :]
             gram = loadings @ loadings.mT + ops.eye(rank)
             rest = rest + xp.linalg.slogdet(gram)[1] / 2
         mean, best = elbo.cut_mean(ops, bounds), xp.max(bounds, axis=-1)
-        return _Block(ascent, total / length, mean + rest, best + rest)
+        return _Block(ascent, average, mean + rest, best + rest)
 
     return run_block
 
@@ -248,7 +264,7 @@ def _supervise(ops: Ops, run: _Run, block: _Block, late: Any) -> _Run:
         run.late_blocks + weight,
     )
     back = run._replace(
-        ascent=_Ascent(run.safe, xp.full_like(run.safe, -1.0)),
+        ascent=_Ascent.starting(xp, run.safe),
         step_size=run.step_size / 10,
     )
     # Single estimates are noisy, but in a sound block some are near the best bound.

@@ -150,7 +150,8 @@ def _pass(problem: Problem, frame: _Frame, step: float | None, newton: bool) -> 
     """Difference the gradient along the frame, in one batch, and improve the frame."""
     ops, xp, dim = problem.ops, problem.xp, problem.dim
     eye, density = ops.eye(dim), problem.density
-    length = _step_length(problem, frame) if step is None else step
+    balanced = _step_length(problem, frame)
+    length = balanced if step is None else step
     z = xp.concat([length * eye, -length * eye, xp.zeros_like(eye[:1, :])])
     values, gradients, _ = density.slope_along(frame.centre, frame.axes, z)
     value, gradient = values[2 * dim], gradients[2 * dim, :]
@@ -167,8 +168,10 @@ def _pass(problem: Problem, frame: _Frame, step: float | None, newton: bool) -> 
     sizes = xp.maximum(xp.abs(curvatures), floor)
     change = turn.mT * unit / xp.sqrt(sizes)[:, None]
     axes, score = change @ frame.axes, ops.matvec(change, gradient)
+    # Axes that are too short magnify the noise: the more there is, the less they may be.
+    least = ops.clip(4 * balanced, 1e-2, 0.3)
     measured = (
-        xp.all(inside & (own > 1e-2) & (own < 1e2))
+        xp.all(inside & (own > least) & (own < 1e2))
         & (xp.min(sizes) > 1e-2)
         & (xp.max(xp.abs(rows - rows.mT)) < 0.2 * xp.min(sizes))
     )

@@ -77,7 +77,7 @@ class Outcome(NamedTuple):
         xp, sample = ops.xp, self.sample
         status = xp.where(status == 0, self.status, status)
         failed = status != 0
-        if sample is not None and not (ops.reads_freely and not xp.any(failed)):
+        if sample is not None and not ops.surely(~failed):
             draws = xp.where(failed[..., None, None], math.nan, sample.draws)
             sample = sample._replace(draws=draws)
         concerns = xp.where(failed, self.concerns | int(Concern.FAILED), self.concerns)

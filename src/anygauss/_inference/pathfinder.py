@@ -55,21 +55,22 @@ def pathfinder(problem: Problem, starts: Array, settings: Settings) -> Outcome:
     path = begin(problem, starts, settings.spread, settings.history)
     origins, count = path.position, path.value.shape[0]
     # One set of normals serves a whole path, so that its errors cancel in comparisons.
-    few, many = -(-settings.elbo_draws // 2), _FINAL_DRAWS // 2
-    shape = (count, few + many, problem.dim + settings.history + 1)
+    few, many, dim = -(-settings.elbo_draws // 2), _FINAL_DRAWS // 2, problem.dim
+    shape = (count, few + many, dim + settings.history + 1)
     normals = problem.random.normal(Stream.SCREEN, shape, by_row=True)
     screening = elbo.antithetic(ops, normals[:, :few, :])[:, : settings.elbo_draws, :]
     path, finalists, trace = _walk(problem, path, screening, settings)
 
-    deciding = elbo.antithetic(ops, normals[:, few:, :])
-    bounds = _bounds(problem, finalists, deciding, finalists.bound > -math.inf)
-    winner = _choose(problem, finalists._replace(bound=bounds), 1)
-    winner = tree_map(lambda leaf: leaf[0, ...], winner)
-    found = winner.bound > -math.inf
-    unit = inverse_hessian.identity(ops, tuple(origins.shape), settings.history)
-    gaussian = inverse_hessian.to_gaussian(
-        ops, *ops.select(found, (winner.mean, winner.hessian), (origins, unit))
+    present = finalists.bound > -math.inf
+    unit = inverse_hessian.identity(ops, tuple(finalists.mean.shape), settings.history)
+    stand_ins = xp.broadcast_to(origins, finalists.mean.shape), unit
+    gaussians = inverse_hessian.to_gaussian(
+        ops, *ops.select(present, finalists[:2], stand_ins)
     )
+    deciding = elbo.antithetic(ops, normals[:, few:, :dim])
+    bounds = elbo.estimate(problem, gaussians, deciding, present)
+    gaussian = ops.pick(ops.moved(gaussians, 0, 1), xp.argmax(bounds, axis=0))
+    found = xp.max(bounds, axis=0) > -math.inf
     bounds = elbo.fresh(problem, gaussian, found)
     failed = (bounds == -math.inf) & (path.status != int(Status.INVALID_START))
     status = xp.where(failed, int(Status.NO_APPROXIMATION), path.status)
@@ -82,9 +83,7 @@ def _walk(
 ) -> tuple[lbfgs.Path, _Candidates, Array]:
     """Run the paths to their ends. Also gives the finalists, and the trace."""
     ops, xp, count = problem.ops, problem.xp, path.value.shape[0]
-    step = lbfgs.stepper(
-        problem, problem.density.slope, settings.stopping, settings.history
-    )
+    step = lbfgs.stepper(problem, problem.density.slope, settings.stopping, path)
 
     def record(path: lbfgs.Path, _: Any) -> tuple[lbfgs.Path, _Candidates]:
         path = step(path)
@@ -100,7 +99,7 @@ def _walk(
         both = ops.join([finalists, block._replace(bound=bounds)], axis=0)
         trace = ops.backend.put_row(trace, blocks, ops.finite(bounds.mT, math.nan))
         blocks = xp.minimum(blocks + 1, _TRACED_BLOCKS - 1)
-        return path, (_choose(problem, both, _FINALISTS), trace, blocks)
+        return path, (_choose(problem, both), trace, blocks)
 
     nobody = tree_map(
         lambda leaf: xp.stack([leaf] * _FINALISTS),
@@ -118,24 +117,24 @@ def _bounds(
     problem: Problem, candidates: _Candidates, normals: Array, wanted: Array
 ) -> Array:
     ops = problem.ops
-    if ops.reads_freely and not problem.xp.any(wanted):
+    if ops.surely(~wanted):
         return problem.xp.full_like(candidates.bound, -math.inf)
     offsets, log_q = inverse_hessian.draw(ops, candidates.hessian, normals)
     values = problem.density(candidates.mean[..., None, :] + offsets, wanted[..., None])
     return elbo.cut_mean(ops, values - log_q) + problem.dim * factored.HALF_LOG_2PI
 
 
-def _choose(problem: Problem, candidates: _Candidates, keep: int) -> _Candidates:
+def _choose(problem: Problem, candidates: _Candidates) -> _Candidates:
     """Keep each path's best candidates."""
     ops, xp = problem.ops, problem.xp
     total, count = candidates.bound.shape
-    best = xp.argsort(-candidates.bound, axis=0)[:keep, :]
+    best = xp.argsort(-candidates.bound, axis=0)[:_FINALISTS, :]
     chosen = xp.reshape(best * count + ops.arange(count), (-1,))
 
     def gather(leaf: Array) -> Array:
         rows = xp.take(
             xp.reshape(leaf, (total * count, *leaf.shape[2:])), chosen, axis=0
         )
-        return xp.reshape(rows, (keep, *leaf.shape[1:]))
+        return xp.reshape(rows, (_FINALISTS, *leaf.shape[1:]))
 
     return tree_map(gather, candidates)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anygauss._backend.ops import Ops
+from anygauss._backend.ops import Ops, tree_map
 from anygauss._backend.protocol import Array
 from anygauss._density.problem import Problem, Stream
 from anygauss._distributions import factored
@@ -68,55 +68,74 @@ def propose(
     """
     ops, xp, lead, dim = problem.ops, problem.xp, problem.lead, problem.dim
     slots = mixture.owners.shape[-1]
-    size, pieces = _blocks(ops, -(-rows // slots), dim * math.prod(lead))
+    *_, count, rank = mixture.components.variances.shape
+    width = max(dim, count * rank // 16) * math.prod(lead)
+    together, size, pieces = _blocks(ops, slots, -(-rows // slots), width)
     radial = _Radial(ops, dim, size, defensive)
-    same = mixture.owners[..., None] == ops.arange(mixture.components.mean.shape[-2])
-    shares = xp.sum(ops.real(same), axis=-2) / slots
-    offsets = -factored.log_normaliser(ops, mixture.components)
-    parts = mixture.components, offsets + xp.log(shares) if jointly else offsets
+    owned = mixture.owners[..., None] == ops.arange(count)
+    heights = -factored.log_normaliser(ops, mixture.components)
+    if jointly:
+        heights = heights + xp.log(xp.sum(ops.real(owned), axis=-2) / slots)
+    owners = xp.reshape(mixture.owners, (*lead, slots // together, together))
+    mixed = xp.max(mixture.count) > 1
+    active = taking_part(problem, mixture)
+    distances = factored.distance_table(ops, active)
 
     def block(nothing: None, index: Any) -> tuple[None, tuple[Array, Array]]:
-        owner = mixture.owners[..., index // pieces]
-        own, offset = ops.pick(parts, owner)
-        stream = batch * slots * pieces + index
-        z = radial.widen(
-            problem.random.normal(Stream.PROPOSALS, (*lead, size, dim), stream)
-        )
-        theta = factored.color(own, z)
+        owner = owners[..., index // pieces, :]
+        own, height = ops.take((mixture.components, heights), owner)
+        shape, stream = (*lead, together, size, dim), batch * slots * pieces + index
+        z = radial.widen(problem.random.normal(Stream.PROPOSALS, shape, stream))
+        offsets = ops.backend.materialize(factored.offsets(own, z))
+        theta, squares = own.mean[..., None, :] + offsets, ops.dot(z, z)
 
-        def add_other(state: tuple[Any, Array]) -> tuple[Any, Array]:
-            shift, total = state
-            other, offset = ops.pick(parts, (owner + shift) % mixture.count)
-            term = radial.log_density(factored.squared_distance(ops, other, theta))
-            offset = xp.where(shift < mixture.count, offset, -math.inf)
-            term = ops.finite(term + offset[..., None], -math.inf)
-            return shift + 1, xp.logaddexp(total, term)
-
-        log_q = radial.log_density(ops.dot(z, z)) + offset[..., None]
-        if jointly and shares.shape[-1] > 1:
-            _, log_q = ops.backend.loop(
-                lambda state: state[0] < most, add_other, (1, log_q)
+        def by_all() -> Array:
+            used = active.mean.shape[-2]
+            is_own = (owner[..., None] == ops.arange(used))[..., None]
+            table = xp.where(
+                is_own, squares[..., None, :], distances(own.mean, offsets)
             )
-        mask = None if wanted is None else wanted[..., None]
-        return None, (
-            theta,
-            ops.finite(problem.density(theta, mask) - log_q, -math.inf),
-        )
+            terms = radial.log_density(table) + heights[..., None, :used, None]
+            return ops.logsumexp(ops.finite(terms, -math.inf), axis=-2)
 
-    most = problem.known(xp.max(mixture.count))
-    _, (theta, log_weights) = problem.scan(block, None, slots * pieces)
+        log_q = radial.log_density(squares) + height[..., None]
+        if jointly and count > 1:
+            log_q = ops.backend.when(mixed, by_all, log_q)
+        mask = None if wanted is None else wanted[..., None, None]
+        log_weights = ops.finite(problem.density(theta, mask) - log_q, -math.inf)
+        return None, (theta, log_weights)
+
+    _, (theta, log_weights) = problem.scan(block, None, slots // together * pieces)
     theta = xp.reshape(xp.moveaxis(theta, 0, len(lead)), (*lead, -1, dim))
     log_weights = xp.reshape(xp.moveaxis(log_weights, 0, len(lead)), (*lead, -1))
     return theta[..., :rows, :], log_weights[..., :rows]
 
 
-def _blocks(ops: Ops, rows: int, elements_per_row: int) -> tuple[int, int]:
-    """Divide a slot's rows into equal blocks that stay in the cache, if they divide."""
-    most = max((2**17 if ops.on_host else 2**26) // elements_per_row, 25)
+def taking_part(problem: Problem, mixture: Mixture) -> Factored:
+    """Give the components, less any idle ones that the backend can cut off."""
+    if problem.backend.compiles:
+        return mixture.components
+    used = (
+        *[slice(None)] * len(problem.lead),
+        slice(int(problem.xp.max(mixture.count))),
+    )
+    return tree_map(lambda leaf: leaf[(*used, ...)], mixture.components)
+
+
+def _blocks(ops: Ops, slots: int, rows: int, width: int) -> tuple[int, int, int]:
+    """Plan equal blocks that stay in the cache, for slots of so many rows.
+
+    Gives the slots in a block, the rows that it takes of each, and the blocks that it
+    takes to fill them.
+    """
+    most = max((2**17 if ops.on_host else 2**26) // width, 25)
+    together = max(
+        n for n in range(1, min(max(most // rows, 1), slots) + 1) if slots % n == 0
+    )
     size = next(
         (n for n in range(min(most, rows), most // 8, -1) if rows % n == 0), rows
     )
-    return size, rows // size
+    return together, size, rows // size
 
 
 class _Radial:

@@ -59,7 +59,7 @@ def fit_many(
     launch = Launch.of(target, init, starts)
     backend, sets = launch.backend, _count_sets(launch)
     settings = fit_settings(launch, paths, jitter, rank, draws, proposals, sets)
-    plan = launch.plan(stages.fit, settings, many=True)
+    plan = launch.plan(stages.fit, settings)
     static = plan, sets, _group_size(launch, settings)
     with launch.running(plan, progress):
         ran = backend.call(

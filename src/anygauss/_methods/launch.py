@@ -12,7 +12,7 @@ import numpy as np
 
 from anygauss._backend.protocol import Array, Shape, Tree
 from anygauss._density import checks
-from anygauss._density.density import Density, Evaluations, default_batch_size
+from anygauss._density.density import Density, Evaluations
 from anygauss._density.problem import Problem, Randomness
 from anygauss._density.rows import Calling, WrongResult
 from anygauss._density.target import Model, Target, as_target
@@ -113,19 +113,16 @@ class Launch:
         return sum(math.prod(leaf.shape) for leaf in self.parameters) // self.layout.dim
 
     def plan(
-        self,
-        algorithm: Algorithm,
-        settings: Hashable,
-        jacobian: bool = True,
-        many: bool = False,
+        self, algorithm: Algorithm, settings: Hashable, jacobian: bool = True
     ) -> Plan:
         """Fix how the target will be called."""
         target = self.target
-        size = target.batch_size or default_batch_size(
-            self.ops, self.layout.dim, self.model, many
-        )
         calling = Calling(
-            self.layout, target.batched, target.noise or 0.0, size, jacobian
+            self.layout,
+            target.batched,
+            target.noise or 0.0,
+            target.batch_size,
+            jacobian,
         )
         return Plan(calling, algorithm, settings, self.argument)
 

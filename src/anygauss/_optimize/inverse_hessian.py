@@ -65,25 +65,23 @@ def update(
     The oldest pair makes room. `slots` counts from 0 to J. `h`'s arrays may be overwritten.
     """
     xp, put_row = ops.xp, ops.backend.put_row
+    steps, falls = put_row(h.steps, h.slot, step), put_row(h.falls, h.slot, fall)
     slot = (h.slot + xp.astype(kept, h.slot.dtype)) % slots.shape[0]
     here = ops.real(h.slot[..., None] == slots)
-    column = here - ops.matvec(h.triangle, ops.matvec(h.steps, fall))
+    column = here - ops.matvec(h.triangle, ops.matvec(steps, fall))
     triangle = h.triangle + column[..., None] * here[..., None, :]
     triangle = xp.where((slot[..., None] == slots)[..., None], 0.0, triangle)
 
     # The diagonal of the BFGS update, after rescaling (Gilbert and Lemaréchal 1989).
-    fall_squared, shares = fall * fall, step * step / h.diagonal
-    rescale = ops.dot(fall_squared, h.diagonal)[..., None]
-    rest = 1 - shares / xp.sum(shares, axis=-1, keepdims=True)
-    diagonal = 1 / (rescale * rest / h.diagonal + fall_squared)
-    usable = (diagonal > 0) & (diagonal < ops.huge)  # Not so where the pair is zero.
-    return InverseHessian(
-        xp.where(usable, diagonal, h.diagonal),
-        put_row(h.steps, h.slot, step),
-        put_row(h.falls, h.slot, fall),
-        triangle,
-        slot,
-    )
+    bends, shares = h.diagonal * fall * fall, step * step / h.diagonal
+    total = xp.sum(shares, axis=-1, keepdims=True)
+    rescale = xp.sum(bends, axis=-1, keepdims=True) / total
+    shrinkage = rescale * (total - shares) + bends
+    diagonal = h.diagonal / shrinkage
+    if not ops.surely_finite(shrinkage, diagonal):  # As where the pair is zero.
+        usable = (diagonal > 0) & (diagonal < ops.huge)
+        diagonal = xp.where(usable, diagonal, h.diagonal)
+    return InverseHessian(diagonal, steps, falls, triangle, slot)
 
 
 def column_squares(ops: Ops, h: InverseHessian) -> tuple[Array, Array]:

@@ -97,89 +97,108 @@ def start(problem: Problem, origins: Array, offsets: Array, history: int) -> Pat
     )
 
 
+class _Trial(NamedTuple):
+    """How a trial point was judged.
+
+    Attributes:
+        rise, promised: The change in value, and what the slope alone would give.
+        kept: Whether it was accepted, and also gave a pair.
+    """
+
+    rise: Array
+    promised: Array
+    noise: Array
+    accepted: Array
+    kept: Array
+
+
 def stepper(
-    problem: Problem, objective: Objective, stopping: Stopping, history: int
+    problem: Problem, objective: Objective, stopping: Stopping, start: Path
 ) -> Callable[[Path], Path]:
     """Make the function that takes one pass. It may overwrite its argument's arrays."""
     ops, xp, density = problem.ops, problem.xp, problem.density
-    slots, slack = ops.arange(history + 1), math.sqrt(ops.eps)
+    slots, slack = ops.arange(start.hessian.triangle.shape[-1]), math.sqrt(ops.eps)
+    ones, zeros = xp.ones_like(start.length), xp.zeros_like(start.idle)
 
     def step(path: Path) -> Path:
         running = path.status == RUNNING
-        trial = path.position + path.length[..., None] * path.direction
-        value, gradient, spacing = objective(trial, path.spacing, running)
-        noise = 8 * density.noise(value)
-
-        # Armijo's test; or, where rounding hides the rise, one on the slope alone.
+        position = path.position + path.length[..., None] * path.direction
+        value, gradient, spacing = objective(position, path.spacing, running)
+        moves, fall = position - path.position, path.gradient - gradient
         rise, promised = value - path.value, path.length * path.gain
-        end_slope = ops.dot(gradient, path.direction)
-        accepted = (rise > 1e-4 * promised + noise) | (
-            (rise > -slack - noise) & (end_slope >= -0.8 * path.gain)
-        )
-        entering = path.value == -math.inf
+        noise, curvature = density.margin(value, 8), ops.dot(moves, fall)
 
-        # A pair is kept if the slope along the step fell. This ignores units.
-        moves, fall = trial - path.position, path.gradient - gradient
-        curvature = ops.dot(moves, fall)
-        kept = accepted & ~entering & (curvature > slack * promised)
-        kept = kept & (curvature < ops.huge)
-        weight = xp.where(kept, curvature, math.inf)[..., None] ** -0.5
-        if not (ops.reads_freely and xp.all(accepted)):
-            across = accepted[..., None]
+        # Armijo's test. A pair is kept if the slope along the step fell, which ignores
+        # units; and not on entering, when the rise is infinite.
+        rose = rise > 1e-4 * promised + noise
+        curved = (curvature > slack * promised) & (curvature + rise < ops.huge)
+        accepted = kept = rose & curved
+        usual = ops.surely(kept)
+        if not usual:
+            # Where rounding hides the rise, the slope alone decides.
+            level = ops.dot(gradient, path.direction) >= -0.8 * path.gain
+            accepted = rose | (level & (rise > -slack - noise))
+            kept, across = accepted & curved, accepted[..., None]
+            curvature = xp.where(kept, curvature, math.inf)
             moves = xp.where(across, moves, 0.0)
-            trial = xp.where(across, trial, path.position)
+            position = xp.where(across, position, path.position)
             gradient = xp.where(across, gradient, path.gradient)
             value = xp.where(accepted, value, path.value)
             if spacing is not None and path.spacing is not None:
                 spacing = xp.where(across, spacing, path.spacing)
+
+        weight = xp.sqrt(curvature)[..., None]
         hessian = inverse_hessian.update(
-            ops, path.hessian, moves * weight, fall * weight, kept, slots
+            ops, path.hessian, moves / weight, fall / weight, kept, slots
         )
         direction = inverse_hessian.multiply(ops, hessian, gradient)
         gain = ops.dot(gradient, direction)
-
-        length, origin = xp.ones_like(gain), path.origin
-        if not (ops.reads_freely and xp.all(kept)):
-            # With no pair the density is not concave here, so the step must grow.
-            grown = xp.where(entering, gain**-0.5, 4 * path.length)
-            # The peak of the parabola through the two values; a tenth if outside.
-            peak = promised / (2 * (promised - rise))
-            factor = xp.where(peak > 0, ops.clip(peak, 0.02, 0.5), 0.1)
-            shrunk = path.length * xp.where(entering, -0.5, factor)
-            length = xp.where(kept, length, xp.where(accepted, grown, shrunk))
-            waiting = entering & ~accepted
-            direction = xp.where(waiting[..., None], path.direction, direction)
-            origin = xp.where(origin == -math.inf, value, origin)
-
-        progress = (accepted & (rise > noise)) | (kept & (gain < path.least_gain / 2))
-        idle = xp.where(progress, 0.0, path.idle + 1 + 2 * ops.real(kept))
-        iterations = path.iterations + xp.astype(
-            accepted & ~entering, path.iterations.dtype
+        new = Path(
+            *(position, value, gradient, spacing, hessian, direction, ones, gain),
+            least_gain=gain,
+            idle=zeros,
+            moved=kept,
+            origin=path.origin,
+            iterations=path.iterations + 1,
+            status=path.status,
         )
-        rests = (
-            (kept & (gain <= enough_gain(problem, stopping, value, noise)))
-            | (accepted & ~(gain > 0))
-            | (idle > _PATIENCE)
-            | (iterations >= stopping.max_iterations)
-        )
-        return Path(
-            trial,
-            value,
-            gradient,
-            spacing,
-            hessian,
-            direction,
-            length,
-            gain,
-            xp.where(kept & progress, gain, path.least_gain),
-            idle,
-            kept,
-            origin,
-            iterations,
-            xp.where(running & rests, RESTING, path.status),
-        )
+        onward = gain > enough_gain(problem, stopping, value, noise)
+        if not usual:
+            trial = _Trial(rise, promised, noise, accepted, kept)
+            new = _allow_for_setbacks(problem, path, new, trial)
+            onward = xp.where(kept, onward, ~accepted | (gain > 0))
+            onward = onward & (new.idle <= _PATIENCE)
+        onward = onward & (new.iterations < stopping.max_iterations)
+        if ops.surely(onward):
+            return new
+        return new._replace(status=xp.where(running & ~onward, RESTING, path.status))
 
     return step
+
+
+def _allow_for_setbacks(problem: Problem, old: Path, new: Path, trial: _Trial) -> Path:
+    """Correct a state that took each trial for a full success."""
+    ops, xp, (rise, promised, noise, accepted, kept) = problem.ops, problem.xp, trial
+    entering = old.value == -math.inf
+    if not ops.surely(kept):
+        # With no pair the density is not concave here, so the step must grow.
+        grown = xp.where(entering, new.gain**-0.5, 4 * old.length)
+        # The peak of the parabola through the two values; a tenth if outside.
+        peak = promised / (2 * (promised - rise))
+        factor = xp.where(peak > 0, ops.clip(peak, 0.02, 0.5), 0.1)
+        shrunk = old.length * xp.where(entering, -0.5, factor)
+        waiting = (entering & ~accepted)[..., None]
+        new = new._replace(
+            length=xp.where(kept, new.length, xp.where(accepted, grown, shrunk)),
+            direction=xp.where(waiting, old.direction, new.direction),
+            origin=xp.where(old.origin == -math.inf, new.value, old.origin),
+        )
+    progress = (accepted & (rise > noise)) | (kept & (new.gain < old.least_gain / 2))
+    return new._replace(
+        least_gain=xp.where(kept & progress, new.gain, old.least_gain),
+        idle=xp.where(progress, new.idle, old.idle + 1 + 2 * ops.real(kept)),
+        iterations=xp.where(accepted & ~entering, new.iterations, old.iterations),
+    )
 
 
 def enough_gain(

@@ -50,8 +50,7 @@ def climb(
     problem: Problem, objective: Objective, path: Path, stopping: Stopping
 ) -> Path:
     """Run paths to their ends."""
-    history = path.hessian.triangle.shape[-1] - 1
-    step = lbfgs.stepper(problem, objective, stopping, history)
+    step = lbfgs.stepper(problem, objective, stopping, path)
 
     def advance(path: Path, nothing: None) -> tuple[Path, None]:
         if not (problem.ops.on_host or problem.backend.compiles):
@@ -132,7 +131,7 @@ def review(
     changed = (restarts | xp.any(raised, axis=-1)) & (path.value > -math.inf)
 
     path = path._replace(status=xp.where(restarts, RUNNING, status))
-    if not (ops.reads_freely and not xp.any(changed)):
+    if not ops.surely(~changed):
         h = h._replace(
             diagonal=xp.where(raised, wanted, h.diagonal),
             triangle=xp.where(restarts[..., None, None], 0.0, h.triangle),
@@ -175,7 +174,7 @@ def _nudge(
     leaves = ended & ~away & (path.status == int(Status.CONVERGED))
     leaves = leaves & xp.any(unexplored, axis=-1)
     returns = ended & away & ~(path.value > home.value + slack)
-    if ops.reads_freely and not xp.any(leaves | (ended & away)):
+    if ops.surely(~(leaves | (ended & away))):
         return path, home
 
     here = ops.select(returns, home, _landmark(path))

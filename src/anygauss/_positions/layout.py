@@ -53,6 +53,11 @@ class Layout:
         return list(self.parameters.values()) == [(self.dim,)]
 
     @cached_property
+    def is_bare(self) -> bool:
+        """Whether the position is one array, in no structure."""
+        return self.structure == self.ops.backend.flatten(0.0)[1]
+
+    @cached_property
     def paths(self) -> list[Path]:
         """Each leaf's way down from the root."""
         return self.ops.backend.paths(self.structure)
@@ -92,6 +97,8 @@ class Layout:
     def match(self, tree: Tree, argument: str) -> list[Array]:
         """Give the parameters of a tree that must have this structure, as arrays."""
         backend = self.ops.backend
+        if self.is_bare and backend.owns(tree):
+            return [self.ops.array(tree)]
         leaves, structure = backend.flatten(tree, is_number_list)
         if structure != self.structure:
             ours, theirs = (

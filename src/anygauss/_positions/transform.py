@@ -37,7 +37,6 @@ class Transform:
             for index, mark in enumerate(constraints)
             if isinstance(mark, Fixed)
         }
-        self._is_bare = len(layout.shapes) == 1 and layout.paths == [()]
 
     def forward(self, theta: Array) -> tuple[list[Array], Array | float]:
         """Give the parameters of `[..., d]` rows, and the log Jacobians `[...]`."""
@@ -59,7 +58,7 @@ class Transform:
 
     def build(self, parameters: Sequence[Array], lead: Shape = ()) -> Tree:
         """Make a position of parameters with leading axes `lead`, and fixed leaves."""
-        if self._is_bare:
+        if self.layout.is_bare:
             return parameters[0]
         layout, xp = self.layout, self.ops.xp
         if not self._fixed:

@@ -10,7 +10,7 @@ import numpy as np
 from anygauss._backend.protocol import Array
 from anygauss._density.problem import Problem, Stream
 from anygauss._distributions import factored
-from anygauss._inference.proposals import Mixture
+from anygauss._inference.proposals import Mixture, taking_part
 
 PROBED_UP_TO = 50
 """The dimension past which random points have no hope of finding another mode."""
@@ -43,19 +43,18 @@ def probe(
     # The first point of each slot is its mean.
     widths = np.append(0, np.geomspace(1.3, 6, _ROWS_PER_SLOT - 1))[:, None]
     z = problem.random.normal(Stream.PROBE, shape, index) * ops.array(widths)
-    theta = factored.color(ops.take(components, mixture.owners), z)
+    own = ops.take(components, mixture.owners)
+    offsets = factored.offsets(own, z)
+    theta = own.mean[..., None, :] + offsets
     values = problem.density(theta, wanted[..., None, None])
     falls = xp.reshape(values[..., :1] - values, (*lead, -1))
     theta = xp.reshape(theta, (*lead, -1, dim))
-
-    def nearer(state: tuple[Any, Array]) -> tuple[Any, Array]:
-        component = ops.pick(components, (ops.counter(lead) + state[0]) % mixture.count)
-        predicted = factored.squared_distance(ops, component, theta) / 2
-        return state[0] + 1, xp.minimum(state[1], predicted)
-
-    most = problem.known(xp.max(mixture.count))
-    start = 0, xp.full_like(falls, math.inf)
-    _, predicted = problem.loop(lambda state: state[0] < most, nearer, start)
+    table = factored.distance_table(ops, taking_part(problem, mixture))(
+        own.mean, offsets
+    )
+    idle = ops.arange(table.shape[-2]) >= mixture.count[..., None]
+    nearest = xp.min(xp.where(idle[..., None, :, None], math.inf, table), axis=-2)
+    predicted = xp.reshape(nearest / 2, (*lead, -1))
     surprise = ops.finite((predicted - falls - 2) / (predicted + dim), -math.inf)
     chosen = ops.backend.largest(surprise, min(count, surprise.shape[-1]))
     chosen = xp.take(chosen, ops.arange(count) % chosen.shape[-1], axis=-1)
