@@ -96,9 +96,10 @@ def advi(
     judging = problem.random.normal(
         Stream.SCREEN, (chains, elbo.FRESH_DRAWS, problem.dim), by_row=True
     )
-    winner, (ascent, size) = _best(
-        problem, trials.ascent.parameters, unit, judging, (trials.ascent, sizes)
-    )
+    bounds = _bounds(problem, trials.ascent.parameters, unit, judging)
+    # A large step's jitter dies away later, but a small step's slowness does not.
+    handicap = xp.minimum(xp.log10(sizes), 0.0) * min(settings.steps / 1000, 2)
+    winner, ascent, size = _best(ops, bounds + handicap, (bounds, trials.ascent, sizes))
     zero = xp.zeros_like(size)
     run = _Run(ascent, size, ascent.parameters, winner, xp.zeros_like(first), zero)
 
@@ -117,7 +118,8 @@ def advi(
     last = run.ascent.parameters
     average = ops.finite(run.late_sum / run.late_blocks[:, None, None], last)
     finalists = xp.stack([average, last, run.safe])
-    bound, chosen = _best(problem, finalists, unit, judging, finalists)
+    bounds = _bounds(problem, finalists, unit, judging)
+    bound, chosen = _best(ops, bounds, (bounds, finalists))
     gaussian = _gaussian(ops, ops.select(bound > -math.inf, chosen, first), unit)
     bounds = elbo.fresh(problem, gaussian, bound > -math.inf)
     status = ops.counter((chains,), Status.CONVERGED)
@@ -272,16 +274,16 @@ def _supervise(ops: Ops, run: _Run, block: _Block, late: Any) -> _Run:
     return ops.select(sound, onward, back)
 
 
-def _best(
-    problem: Problem, parameters: Array, unit: Array, normals: Array, payload: Any
-) -> tuple[Array, Any]:
-    """Give each chain's best bound among `[options, chains]`, and that option's payload."""
+def _bounds(problem: Problem, parameters: Array, unit: Array, normals: Array) -> Array:
     ops, xp = problem.ops, problem.xp
     finite = xp.all(xp.isfinite(parameters), axis=(-2, -1))
     gaussians = _gaussian(ops, ops.finite(parameters), unit)
-    bounds = elbo.estimate(problem, gaussians, normals, finite)
-    by_chain = ops.moved((bounds, payload), 0, 1)
-    return ops.pick(by_chain, xp.argmax(bounds, axis=0))
+    return elbo.estimate(problem, gaussians, normals, finite)
+
+
+def _best(ops: Ops, scores: Array, options: Any) -> Any:
+    """Give each chain its best option, among `[options, chains]`."""
+    return ops.pick(ops.moved(options, 0, 1), ops.xp.argmax(scores, axis=0))
 
 
 def _gaussian(ops: Ops, parameters: Array, unit: Array) -> Factored:

@@ -75,7 +75,8 @@ def find_peaks(problem: Problem, starts: Array, settings: Settings) -> Peaks:
     # A tenth of an sd either way, the slopes point back, and are of a like size.
     inward = xp.where(value > -math.inf, -ops.dot(gradient, probes), 1.0)
     least, most = xp.min(inward, axis=-1), xp.max(inward, axis=-1)
-    turns = least > 1e-4 * most
+    seen = (path.gain > 0) | xp.any(value > -math.inf, axis=-1)
+    turns = (least > 1e-4 * most) & seen
     if density.differenced:  # On a plateau its steps grow until they find something.
         fell = xp.max(value, axis=-1) < path.value
         turns = turns & (fell | (density.noise(path.value) > 1e-4))

@@ -23,10 +23,16 @@ _DAMPINGS = (0.1, 0.4, 1.0)
 
 
 class _State(NamedTuple):
-    """The Gaussian so far, and for how many rounds in a row it has hardly improved."""
+    """The Gaussian so far.
+
+    Attributes:
+        failures: For how many rounds in a row it has hardly improved.
+        turn: Whether the next round is for the directions.
+    """
 
     gaussian: Factored
     failures: Array
+    turn: Array
     rounds: Any
 
 
@@ -51,9 +57,12 @@ def refine(
             )
         )
         gradient, stretch = _stein(problem, g, z, needed)
+        # Directions wait for the diagonal, lest they be spent on its errors.
+        changes = xp.log(stretch)
+        turn = ~state.turn & (ops.dot(changes, changes) < 4 * problem.dim)
         aim = g
         if rank:
-            turning = needed & (state.rounds % 2 == 1)
+            turning = needed & state.turn
             aim = problem.when(turning, lambda: _lanczos(problem, g, z, turning), g)
             stretch = xp.where(turning[..., None], 1.0, stretch)
         steps = [g, *(_damped(aim, stretch, gradient, share) for share in _DAMPINGS)]
@@ -66,9 +75,10 @@ def refine(
         failures = xp.where(rise > 0.05, 0, state.failures + 1)
         hopeless = (best + 10 * rise < rival - 10) & (state.rounds > 0)
         chosen = ops.pick(options, xp.argmax(bounds, axis=-1))
-        return _State(chosen, xp.where(hopeless, 2, failures), state.rounds + 1)
+        return _State(chosen, xp.where(hopeless, 2, failures), turn, state.rounds + 1)
 
-    start = _State(factored.diagonal(ops, mean, scale, rank), ops.counter(lead), 0)
+    first = factored.diagonal(ops, mean, scale, rank)
+    start = _State(first, ops.counter(lead), ops.flags(lead, False), 0)
     return problem.loop(active, one_round, start).gaussian
 
 

@@ -137,8 +137,10 @@ def _empty(problem: Problem, count: int) -> Ends:
 
 def _ends(problem: Problem, path: lbfgs.Path) -> Ends:
     xp = problem.xp
-    curvature = inverse_hessian.column_squares(problem.ops, path.hessian)[1]
-    scale = xp.maximum(curvature, 1 / path.hessian.diagonal) ** -0.5
+    spread, curvature = inverse_hessian.column_squares(problem.ops, path.hessian)
+    # A late restart can leave α far too small, but not the secants.
+    secant = problem.ops.finite(xp.sqrt(spread / curvature))
+    scale = xp.maximum(curvature, 1 / xp.maximum(path.hessian.diagonal, secant)) ** -0.5
     value = xp.where(path.status == int(Status.DIVERGED), -math.inf, path.value)
     return Ends(path.position, value, scale, path.iterations, path.status)
 
