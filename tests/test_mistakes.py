@@ -244,7 +244,7 @@ def test_a_later_bug_is_not_taken_for_the_edge_of_the_support(eager, kind):
     calls = itertools.count()
 
     def log_density(x):
-        if next(calls) > 12:
+        if next(calls) > 7:
             raise kind("the user's own")
         return bowl(x)
 

@@ -22,6 +22,7 @@ from tests.support import (
 )
 
 
+@pytest.mark.filterwarnings("ignore::anygauss.UnreliableWarning")
 @pytest.mark.parametrize("batched", [False, True])
 def test_validation_marks_the_edge_of_the_support(batched):
     gamma = distributions.Gamma(TORCH.array(5), TORCH.array(4), validate_args=True)

@@ -137,7 +137,7 @@ class TorchBackend(Backend):
         return array.scatter(-1, indices, values)
 
     def put_row(self, matrix: Array, index: Array, row: Array) -> Array:
-        if index.is_cpu and index.numel() == 1:
+        if index.numel() == 1 and self.is_host(index.device):
             matrix[..., int(index), :] = row
             return matrix
         counting = torch.arange(index.numel(), device=index.device)

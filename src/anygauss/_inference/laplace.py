@@ -76,13 +76,13 @@ def laplace(problem: Problem, starts: Array, settings: Settings) -> Outcome:
     distinct = usable & (leaders == index)
 
     def one(nothing: None, i: Any) -> tuple[None, _Peak]:
-        position, status = path.position[i, ...], path.status[i]
+        position, value, status = path.position[i, ...], path.value[i], path.status[i]
         unit = factored.diagonal(ops, position, xp.ones_like(position), problem.dim)
         skipped = _Peak(unit, ops.full((), -math.inf), status, unit.scale)
         scale = xp.sqrt(path.hessian.diagonal[i, ...])
         return None, problem.when(
             distinct[i],
-            lambda: _measure(problem, position, scale, status, settings),
+            lambda: _measure(problem, position, value, scale, status, settings),
             skipped,
         )
 
@@ -114,10 +114,16 @@ def laplace(problem: Problem, starts: Array, settings: Settings) -> Outcome:
 
 
 def _measure(
-    problem: Problem, position: Array, scale: Array, status: Array, settings: Settings
+    problem: Problem,
+    position: Array,
+    value: Array,
+    scale: Array,
+    status: Array,
+    settings: Settings,
 ) -> _Peak:
     ops, xp, eye = problem.ops, problem.xp, problem.ops.eye(problem.dim)
     newton = settings.search.stopping.max_iterations >= _NEWTON_FROM
+    noise = problem.density.noise(value)
 
     def near(frame: _Frame) -> Array:
         return frame.gain < 1e-4 + xp.minimum(problem.density.noise(frame.value), 0.1)
@@ -129,7 +135,9 @@ def _measure(
     no, nowhere = ops.flags((), False), ops.full((), -math.inf)
     start = _Frame(position, position, nowhere, eye * scale, scale, no, no, -nowhere, 0)
     frame = problem.loop(
-        unfinished, lambda frame: _pass(problem, frame, settings.step, newton), start
+        unfinished,
+        lambda frame: _pass(problem, frame, noise, settings.step, newton),
+        start,
     )
 
     finite = xp.all(xp.isfinite(ops.dot(frame.axes, frame.axes)))
@@ -146,11 +154,13 @@ def _measure(
     return _Peak(gaussian, evidence, status, frame.axes[0, :] / frame.unit)
 
 
-def _pass(problem: Problem, frame: _Frame, step: float | None, newton: bool) -> _Frame:
+def _pass(
+    problem: Problem, frame: _Frame, noise: Array, step: float | None, newton: bool
+) -> _Frame:
     """Difference the gradient along the frame, in one batch, and improve the frame."""
     ops, xp, dim = problem.ops, problem.xp, problem.dim
     eye, density = ops.eye(dim), problem.density
-    balanced = _step_length(problem, frame)
+    balanced = _step_length(problem, frame, noise)
     length = balanced if step is None else step
     z = xp.concat([length * eye, -length * eye, xp.zeros_like(eye[:1, :])])
     values, gradients, _ = density.slope_along(frame.centre, frame.axes, z)
@@ -197,11 +207,11 @@ def _pass(problem: Problem, frame: _Frame, step: float | None, newton: bool) -> 
     return ops.select(rose, improved, retreat)._replace(passes=frame.passes + 1)
 
 
-def _step_length(problem: Problem, frame: _Frame) -> Array:
+def _step_length(problem: Problem, frame: _Frame, noise: Array) -> Array:
     """Balance truncation against the errors of the gradient and of the position."""
     ops, xp = problem.ops, problem.xp
     sds = xp.sqrt(ops.dot(frame.axes.mT, frame.axes.mT))
     error = ops.eps**0.75 + ops.eps * xp.max(xp.abs(frame.centre) / sds)
     if problem.density.differenced or problem.density.calling.noise:
-        error = error + problem.density.noise(frame.value) ** (2 / 3)
+        error = error + noise ** (2 / 3)
     return xp.minimum(2 * error ** (1 / 3), 1.0)

@@ -72,10 +72,7 @@ def propose(
     width = max(dim, count * rank // 16) * math.prod(lead)
     together, size, pieces = _blocks(ops, slots, -(-rows // slots), width)
     radial = _Radial(ops, dim, size, defensive)
-    owned = mixture.owners[..., None] == ops.arange(count)
-    heights = -factored.log_normaliser(ops, mixture.components)
-    if jointly:
-        heights = heights + xp.log(xp.sum(ops.real(owned), axis=-2) / slots)
+    heights = log_heights(ops, mixture, jointly)
     owners = xp.reshape(mixture.owners, (*lead, slots // together, together))
     mixed = xp.max(mixture.count) > 1
     active = taking_part(problem, mixture)
@@ -109,6 +106,15 @@ def propose(
     theta = xp.reshape(xp.moveaxis(theta, 0, len(lead)), (*lead, -1, dim))
     log_weights = xp.reshape(xp.moveaxis(log_weights, 0, len(lead)), (*lead, -1))
     return theta[..., :rows, :], log_weights[..., :rows]
+
+
+def log_heights(ops: Ops, mixture: Mixture, shared: bool = True) -> Array:
+    """Give each component's log density at its mean; times its share, if `shared`."""
+    heights = -factored.log_normaliser(ops, mixture.components)
+    if not shared:
+        return heights
+    owned = ops.real(mixture.owners[..., None] == ops.arange(heights.shape[-1]))
+    return heights + ops.xp.log(ops.xp.sum(owned, axis=-2) / owned.shape[-2])
 
 
 def taking_part(problem: Problem, mixture: Mixture) -> Factored:

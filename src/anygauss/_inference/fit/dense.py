@@ -55,19 +55,20 @@ def refine(
     most_rounds = min(max(_GRADIENT_BUDGET // (2 * half), 4), 25)
     negligible = 0.01 + 0.001 * dim
 
+    def arrived(step: _Step) -> Array:
+        terms = step.score**2 / step.curvatures + xp.log(step.curvatures) ** 2 / 2
+        return xp.sum(terms, axis=-1) < 2 * negligible
+
     def one_round(state: _State) -> _State:
         best, trial = state.best, _advance(problem, state.best, state.damping)
         step = _measure(problem, trial, z, scale, state.active)
         rise = step.bound - best.bound
         noise = 4 * problem.density.noise(step.bound)
         accepted = state.active & (rise > -noise)
-        promised = xp.sum(
-            step.score**2 / step.curvatures + xp.log(step.curvatures) ** 2 / 2, axis=-1
-        )
         hopeless = step.bound + 3 * rise < rival - 10
         slow = (rise < negligible) & (rise > noise)
         stuck = (state.damping < 0.03) & (best.bound > -math.inf)
-        done = xp.where(accepted, (promised < 2 * negligible) | slow | hopeless, stuck)
+        done = xp.where(accepted, arrived(step) | slow | hopeless, stuck)
         # With no frame accepted yet, the step in hand is a shrinkage: go further.
         retreat = xp.where(best.bound > -math.inf, state.damping / 3, state.damping + 1)
         bolder = xp.where(best.bound > -math.inf, 2 * state.damping, 1.0)
@@ -87,7 +88,8 @@ def refine(
         one_round,
         _State(first, ops.full(lead, 0.0), wanted, 0),
     )
-    frame = state.best.frame
+    # A last step that promises so little is safe to take unjudged.
+    frame = _advance(problem, state.best, ops.real(arrived(state.best)))
     usable = xp.all(xp.isfinite(xp.log(ops.dot(frame.root.mT, frame.root.mT))), axis=-1)
     return factored.from_square_root(
         ops, frame.mean, ops.select(usable, frame.root, eye)

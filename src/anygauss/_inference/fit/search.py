@@ -94,7 +94,8 @@ def search(problem: Problem, found: Found, spread: Spread | None) -> Found:
 
 def follow(problem: Problem, found: Found, leads: Array, wanted: Array) -> Found:
     """Ask for another round, from these points."""
-    quiet = problem.xp.where(wanted, _QUIET_ROUNDS - 1, found.quiet)
+    xp = problem.xp
+    quiet = xp.where(wanted, xp.minimum(found.quiet, _QUIET_ROUNDS - 1), found.quiet)
     return found._replace(leads=leads, quiet=quiet)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 from anygauss._backend.protocol import Array
@@ -13,8 +14,8 @@ from anygauss._inference.finish import Sampling, doubt_where
 from anygauss._inference.fit import candidates, search
 from anygauss._inference.fit.candidates import Candidate
 from anygauss._inference.fit.moves import move
-from anygauss._inference.fit.probe import PROBED_UP_TO, Shoulder, probe
-from anygauss._inference.fit.weigh import weigh
+from anygauss._inference.fit.probe import PROBED_UP_TO, Shoulder, outliers, probe
+from anygauss._inference.fit.weigh import Batch, unweighed, weigh
 from anygauss._inference.outcome import Concern, Outcome, PathRecord
 from anygauss._inference.proposals import SLOTS, Mixture, allocate
 from anygauss._inference.starts import Spread
@@ -37,19 +38,26 @@ class Settings(NamedTuple):
 
 
 class _Survey(NamedTuple):
-    """The modes, their Gaussians, the mixture of those, and whether to search again."""
+    """The modes, their Gaussians, and the proposals from those.
+
+    Attributes:
+        again: Whether there are leads left for the search to follow.
+        stale: Whether the Gaussians have changed since `batch` was drawn.
+    """
 
     found: search.Found
     fitted: Candidate
     mixture: Mixture
+    batch: Batch
     again: Array
+    stale: Array
     shoulder: Shoulder
 
 
 def fit(problem: Problem, starts: Array, settings: Settings) -> Outcome:
     """Find the modes, fit a Gaussian to each, and sample."""
     ops, xp = problem.ops, problem.xp
-    found, fitted, mixture, *_ = _survey(problem, starts, settings)
+    found, fitted, _, batch, *_ = _survey(problem, starts, settings)
     count = starts.shape[-2] if settings.spread is None else settings.spread.paths
     outcome = finish.best_of(problem, _record(problem, found.first, count, fitted))
     best = ops.pick(fitted, xp.argmax(fitted.bound, axis=-1))
@@ -60,8 +68,6 @@ def fit(problem: Problem, starts: Array, settings: Settings) -> Outcome:
     if not draws:
         return outcome
 
-    alive = best.bound > -math.inf
-    batch = weigh(problem, mixture, rows, alive)
     chosen = finish.resample(problem, batch.smoothed, draws)
     result = ops.take(batch.theta, chosen), ops.flags(problem.lead, False)
     if not problem.density.differenced or problem.dim <= _DIFFERENCED_MOVES_UP_TO:
@@ -75,48 +81,64 @@ def fit(problem: Problem, starts: Array, settings: Settings) -> Outcome:
 
 
 def _survey(problem: Problem, starts: Array, settings: Settings) -> _Survey:
-    """Search and refine; and again, for as long as probes lead to new modes."""
+    """Search, refine, probe and weigh; and again, for as long as new modes turn up."""
     ops, xp, lead, init = problem.ops, problem.xp, problem.lead, starts[..., 0, :]
-    no, nobody = (
-        ops.flags(lead, False),
-        candidates.absent(problem, settings.rank, SLOTS),
+    no, rows = ops.flags(lead, False), settings.sampling.proposals
+    unseen, probing = (
+        Shoulder(init, xp.ones_like(init), no),
+        problem.dim <= PROBED_UP_TO,
     )
-    unseen = Shoulder(init, xp.ones_like(init), no)
+    first = search.prepare(problem, starts, settings.spread)
+    paths = first.leads.shape[-2]
 
-    def one_pass(state: _Survey) -> _Survey:
-        found = search.search(problem, state.found, settings.spread)
-        known = search.count_modes(problem, state.found)
-        news = state.again & (
-            (known == 0) | (search.count_modes(problem, found) > known)
+    def refined(state: _Survey, news: Array, shoulder: Shoulder) -> _Survey:
+        fitted = candidates.refine_all(
+            problem, state.fitted, state.found.peaks, init, news, shoulder
         )
+        log_mass = candidates.log_masses(problem, fitted)
+        mixture = allocate(ops, fitted.gaussian, log_mass, SLOTS)
+        alive = xp.any(log_mass > -math.inf, axis=-1)
+        return state._replace(fitted=fitted, mixture=mixture, stale=alive)
 
-        def refined() -> _Survey:
-            fitted = candidates.refine_all(
-                problem, state.fitted, found.peaks, init, news, state.shoulder
-            )
-            log_mass = candidates.log_masses(problem, fitted)
-            mixture = allocate(ops, fitted.gaussian, log_mass, SLOTS)
-            settled = _Survey(found, fitted, mixture, no, unseen)
-            if problem.dim > PROBED_UP_TO:
-                return settled
-            wanted = news & (search.count_modes(problem, found) > 0)
+    def probed(state: _Survey, wanted: Array) -> _Survey:
+        jitter = 0.0 if settings.spread is None else settings.spread.jitter
+        leads, again, shoulder = probe(
+            problem, state.mixture, state.found, jitter, wanted
+        )
+        found = search.follow(problem, state.found, leads, again)
+        return state._replace(found=found, again=again, shoulder=shoulder)
 
-            def probed() -> _Survey:
-                count, index = found.leads.shape[-2], xp.max(found.rounds)
-                leads, again, shoulder = probe(problem, mixture, count, index, wanted)
-                onward = search.follow(problem, found, leads, again)
-                return _Survey(onward, fitted, mixture, again, shoulder)
+    def weighed(state: _Survey, wanted: Array) -> _Survey:
+        batch = weigh(problem, state.mixture, rows, wanted)
+        state = state._replace(batch=batch, stale=no)
+        if not probing:
+            return state
+        leads, again = outliers(problem, batch.theta, batch.log_weights, paths)
+        found = search.follow(problem, state.found, leads, again)
+        return state._replace(found=found, again=again)
 
-            return problem.when(wanted, probed, settled)
+    def one_pass(old: _Survey) -> _Survey:
+        found = search.search(problem, old.found, settings.spread)
+        known, modes = (search.count_modes(problem, f) for f in (old.found, found))
+        news = old.again & ((known == 0) | (modes > known))
+        state = old._replace(found=found, again=no, shoulder=unseen)
+        changed = news | old.shoulder.seen
+        state = problem.when(
+            changed, partial(refined, state, news, old.shoulder), state
+        )
+        if probing:
+            wanted = news & (modes > 0)
+            state = problem.when(wanted, partial(probed, state, wanted), state)
+        if rows:
+            wanted = state.stale & ~state.again
+            state = problem.when(wanted, partial(weighed, state, wanted), state)
+        return state
 
-        unchanged = state._replace(found=found, again=no, shoulder=unseen)
-        return problem.when(news | state.shoulder.seen, refined, unchanged)
-
+    nobody = candidates.absent(problem, settings.rank, SLOTS)
     empty = Mixture(nobody.gaussian, ops.counter(lead, 1), ops.counter((*lead, SLOTS)))
-    found = search.prepare(problem, starts, settings.spread)
-    return problem.loop(
-        lambda state: state.again, one_pass, _Survey(found, nobody, empty, ~no, unseen)
-    )
+    batch = unweighed(problem, empty, rows)
+    start = _Survey(first, nobody, empty, batch, ~no, no, unseen)
+    return problem.loop(lambda state: state.again, one_pass, start)
 
 
 def _record(

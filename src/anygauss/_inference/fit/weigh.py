@@ -34,7 +34,7 @@ class _State(NamedTuple):
 
 def weigh(problem: Problem, mixture: Mixture, rows: int, wanted: Array) -> Batch:
     """Give the best of a few batches of proposals."""
-    ops, xp, lead, dim = problem.ops, problem.xp, problem.lead, problem.dim
+    ops, xp, dim = problem.ops, problem.xp, problem.dim
 
     def draw(mixture: Mixture, index: Any, wanted: Array) -> Batch:
         theta, log_weights = propose(
@@ -65,16 +65,20 @@ def weigh(problem: Problem, mixture: Mixture, rows: int, wanted: Array) -> Batch
         active = state.active & helped & learnable & (worth(best) < _GOOD_SHARE * rows)
         return _State(best, active, state.batches + 1)
 
-    none = ops.full((*lead, rows), -math.inf)
-    unweighted = Smoothed(
-        none, -none[..., 0], ops.full(lead, -1.0), ops.flags(lead, False)
-    )
-    empty = Batch(mixture, ops.full((*lead, rows, dim), 0.0), none, unweighted)
     return problem.loop(
         lambda state: state.active & (state.batches < _MOST_BATCHES),
         one_batch,
-        _State(empty, wanted, 0),
+        _State(unweighed(problem, mixture, rows), wanted, 0),
     ).best
+
+
+def unweighed(problem: Problem, mixture: Mixture, rows: int) -> Batch:
+    """Make a batch with no weight, which any other would beat."""
+    ops, lead = problem.ops, problem.lead
+    none, no = ops.full((*lead, rows), -math.inf), ops.flags(lead, False)
+    smoothed = Smoothed(none, ops.full(lead, math.inf), ops.full(lead, 0.0), no)
+    theta = problem.xp.broadcast_to(ops.full((), 0.0), (*lead, rows, problem.dim))
+    return Batch(mixture, theta, none, smoothed)
 
 
 def leading(problem: Problem, mixture: Mixture) -> Factored:
