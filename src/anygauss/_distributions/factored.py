@@ -129,11 +129,6 @@ def log_normaliser(ops: Ops, g: Factored) -> Array:
     return log_det(ops, g) + g.mean.shape[-1] * HALF_LOG_2PI
 
 
-def log_density(ops: Ops, g: Factored, x: Array) -> Array:
-    """Give the log density of rows, `[..., n]`."""
-    return -squared_distance(ops, g, x) / 2 - log_normaliser(ops, g)[..., None]
-
-
 def variance(ops: Ops, g: Factored) -> Array:
     """Give the covariance's diagonal."""
     return g.scale**2 * _diagonal_of_power(ops, g, 1)

@@ -32,7 +32,7 @@ def figure(
     _bounds(left, method, trace)
     _tail(right, log_weights, summary.pareto_k)
     for place, (name, values) in enumerate(margins, start=1):
-        axes = bottom.add_subplot(rows, min(_COLUMNS, len(margins)), place)
+        axes = bottom.add_subplot(rows, min(_COLUMNS, max(len(margins), 2)), place)
         finite = values[np.isfinite(values)].astype(float)
         if finite.size and np.ptp(finite) > 1e-12 * np.abs(finite).max():
             axes.hist(finite, bins=30, color="tab:blue")
@@ -66,15 +66,19 @@ def _margins(draws: dict[str, Floats]) -> list[tuple[str, Floats]]:
 
 def _bounds(axes: Any, method: str, trace: Floats) -> None:
     axes.set_ylabel("ELBO")
-    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.ticklabel_format(axis="y", useOffset=False)
+    axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
     if trace.shape[1] == 1:
         axes.plot(trace[:, 0], "o")
+        low, high = axes.get_ylim()
+        axes.set(xlim=(-0.5, len(trace) - 0.5), ylim=(low - 0.5, high + 0.5))
         axes.set(xlabel="path", title="Each path's bound")
         return
-    stride = advi.BLOCK if method == "advi" else 1
+    # Pathfinder's bounds leap about, and lines between them would hide the paths.
+    stride, style = (advi.BLOCK, ".-") if method == "advi" else (1, ".")
     for index, bounds in enumerate(trace):
         (scored,) = np.nonzero(np.isfinite(bounds))
-        axes.plot((scored + 1) * stride, bounds[scored], ".-", label=f"path {index}")
+        axes.plot((scored + 1) * stride, bounds[scored], style, label=f"path {index}")
     finite = trace[np.isfinite(trace)]
     if finite.size:  # The first bounds can be lower by many orders.
         depth = max(3 * (finite.max() - np.quantile(finite, 0.4)), 1.0)
@@ -91,8 +95,12 @@ def _tail(axes: Any, log_weights: Floats, pareto_k: float) -> None:
     relative = weights[weights > 0] / weights.mean()
     tail = relative[: max(len(weights) // 5, 1)]
     axes.loglog(np.arange(1, len(tail) + 1), tail, ".")
-    axes.set(
-        xlabel="rank",
-        ylabel="weight / mean weight",
-        title=f"The largest weights: Pareto k = {pareto_k:.2f}",
-    )
+    axes.set_ylim(min(0.8 * tail[-1], 0.8), max(1.25 * tail[0], 2.5))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
+    if tail[0] / tail[-1] < 300:
+        axes.yaxis.get_major_locator().set_params(subs=(1, 2, 5))
+    title = "Equal weights" if pareto_k == -np.inf else "The largest weights"
+    axes.set(xlabel="rank", ylabel="weight / mean weight")
+    axes.set_title(f"{title}: Pareto k = {pareto_k:.2f}")
