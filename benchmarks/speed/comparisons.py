@@ -44,6 +44,15 @@ def _advi_jax(rank: int) -> Comparison:
     )
 
 
+def _advi_torch(peer_name: str, traced: bool) -> Comparison:
+    return Comparison(
+        peer_name,
+        ("ours.advi", "torch", 0, TORCH_ADVI_STEPS),
+        ("peers.pyro.advi", TORCH_ADVI_STEPS, traced),
+        ("limits.advi", "torch", TORCH_ADVI_STEPS),
+    )
+
+
 def _map(
     peer_name: str, peer: Side, backend: str, sizes: tuple[str, ...], starts: int = 1
 ) -> Comparison:
@@ -79,12 +88,8 @@ COMPARISONS = {
     ),
     "advi-jax": _advi_jax(rank=0),
     "advi-jax-rank4": _advi_jax(rank=4),
-    "advi-torch": Comparison(
-        "Pyro",
-        ("ours.advi", "torch", 0, TORCH_ADVI_STEPS),
-        ("peers.pyro.advi", TORCH_ADVI_STEPS),
-        ("limits.advi", "torch", TORCH_ADVI_STEPS),
-    ),
+    "advi-torch": _advi_torch("Pyro, traced", traced=True),
+    "advi-torch-untraced": _advi_torch("Pyro", traced=False),
     "map-numpy": _map(
         "SciPy", ("peers.scipy.map_estimate", 1), "numpy", (*SIZES, "huge")
     ),

@@ -65,6 +65,7 @@ def map_estimate(problem: Problem, backend: str, starts: int = 1) -> Task:
         target,
         history=settings.MODE_HISTORY,
         max_iterations=settings.MODE_ITERATIONS,
+        tolerance=settings.MODE_TOLERANCE,
     )
     if starts == 1:
         return Task(lambda _: call(init).position)

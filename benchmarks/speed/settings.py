@@ -21,6 +21,8 @@ FIRST_RATE, LAST_RATE = 0.05, 0.002
 
 MODE_HISTORY = 10
 MODE_ITERATIONS = 1000
+# In sds. The peers' line searches cannot see much nearer than the root of rounding.
+MODE_TOLERANCE = 1e-6
 
 
 def mode_starts(dim: int, count: int) -> Floats:

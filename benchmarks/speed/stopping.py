@@ -7,16 +7,14 @@ from collections.abc import Callable
 from benchmarks.common.arrays import Array, to_numpy
 from benchmarks.common.timing import Task
 from benchmarks.speed.problems import Problem
-
-# A line search cannot see much nearer than the root of the rounding error.
-FINEST_ERROR = 1e-6
+from benchmarks.speed.settings import MODE_TOLERANCE
 
 
 def loosest_tolerance(
     problem: Problem, optimise: Callable[[float], Array], goal: float
 ) -> float:
     """Tighten a gradient tolerance until the mode's error is within twice `goal`."""
-    goal, tolerance = max(goal, FINEST_ERROR), 1.0
+    goal, tolerance = max(goal, MODE_TOLERANCE), 1.0
     while tolerance > 1e-10:
         error = problem.mode_error(to_numpy(optimise(tolerance)))
         if error <= 2 * goal:
