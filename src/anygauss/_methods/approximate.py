@@ -97,7 +97,7 @@ def pathfinder(
     history: int = 6,
     elbo_draws: int = 5,
     max_iterations: int = 1000,
-    tolerance: float = 1e-3,
+    tolerance: float = 1e-2,
     rel_obj_tolerance: float | None = None,
     draws: int = 1000,
     proposals: int | None = None,
