@@ -25,6 +25,28 @@ def test_vecmat(lib, lead):
     lib.assert_close(product, np.einsum("...m,...mn", vector, matrix))
 
 
+def test_products_of_many_columns(lib, lead):
+    matrix = normals(*lead, 3, 5000) / 100
+    right, left = normals(*lead, 5000), normals(*lead, 3)
+    product = lib.backend.matvec(lib.array(matrix), lib.array(right))
+    lib.assert_close(product, np.matvec(matrix, right))
+    product = lib.backend.vecmat(lib.array(left), lib.array(matrix))
+    lib.assert_close(product, np.vecmat(left, matrix))
+
+
+def test_materialize_changes_nothing(lib, lead):
+    values = normals(*lead, 3)
+    lib.assert_close(lib.backend.materialize(lib.array(values)), values)
+
+
+@pytest.mark.parametrize("last", [0.5, -1.0, np.nan, np.inf, -np.inf])
+def test_all_true_and_all_finite(lib, lead, last):
+    values = np.ones(lead)
+    values.flat[-1] = last
+    assert bool(lib.backend.all_true(lib.array(values) > 0)) == (last > 0)
+    assert bool(lib.backend.all_finite(lib.array(values))) == np.isfinite(last)
+
+
 def test_vecmat_of_no_rows_is_zero(lib, lead):
     empty = lib.array(np.empty((*lead, 0))), lib.array(np.empty((*lead, 0, 5)))
     lib.assert_close(lib.backend.vecmat(*empty), np.zeros((*lead, 5)))
