@@ -25,7 +25,11 @@ class Sampling(NamedTuple):
 
 
 def finish(
-    problem: Problem, paths: PathRecord, sampling: Sampling, log_mass: Array
+    problem: Problem,
+    paths: PathRecord,
+    sampling: Sampling,
+    log_mass: Array,
+    defensive: Array | bool = False,
 ) -> Outcome:
     """Sample from the paths' Gaussians, each the more the larger its `log_mass`."""
     outcome = best_of(problem, paths)
@@ -34,7 +38,9 @@ def finish(
     ops, count = problem.ops, paths.elbo.shape[-1]
     slots = 1 if count == 1 else max(proposals.SLOTS, count)
     mixture = proposals.allocate(ops, paths.gaussian, log_mass, slots)
-    theta, log_weights = proposals.propose(problem, mixture, sampling.proposals)
+    theta, log_weights = proposals.propose(
+        problem, mixture, sampling.proposals, defensive=defensive
+    )
     smoothed = smoothing.smooth(ops, log_weights)
     chosen = resample(problem, smoothed, sampling.draws)
     return judge(

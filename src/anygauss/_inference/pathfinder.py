@@ -75,7 +75,10 @@ def pathfinder(problem: Problem, starts: Array, settings: Settings) -> Outcome:
     failed = (bounds == -math.inf) & (path.status != int(Status.INVALID_START))
     status = xp.where(failed, int(Status.NO_APPROXIMATION), path.status)
     record = PathRecord(gaussian, bounds, path.iterations, status, trace)
-    return finish(problem, record, settings.sampling, bounds / _TEMPERATURE)
+    # Paths whose bounds disagree have not fitted well, and are then mostly too narrow.
+    gap = xp.max(bounds) - xp.min(ops.finite(bounds, math.inf))
+    defensive = count > 1 and gap > 0.1
+    return finish(problem, record, settings.sampling, bounds / _TEMPERATURE, defensive)
 
 
 def _walk(

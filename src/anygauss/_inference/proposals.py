@@ -54,7 +54,7 @@ def propose(
     rows: int,
     *,
     jointly: bool = True,
-    defensive: bool = False,
+    defensive: Array | bool = False,
     batch: Any = 0,
     wanted: Array | None = None,
 ) -> tuple[Array, Array]:
@@ -151,16 +151,17 @@ class _Radial:
     never look. Both shrink with the dimension, as the bulk of a Gaussian does.
     """
 
-    def __init__(self, ops: Ops, dim: int, rows: int, defensive: bool) -> None:
-        self.ops, self.defensive = ops, defensive
-        if defensive:
-            widths = 1 + np.array([0.0, 0.8, 4.0]) / math.sqrt(dim)
+    def __init__(self, ops: Ops, dim: int, rows: int, defensive: Array | bool) -> None:
+        self.ops, self.defensive = ops, defensive is not False
+        if self.defensive:
+            excess = ops.array(np.array([0.0, 0.8, 4.0]) / math.sqrt(dim))
+            widths = 1 + (excess if defensive is True else excess * ops.real(defensive))
             turn = np.arange(rows) % 25
             kinds = (turn % 4 == 1) + 2 * (turn == 2)
             shares = np.maximum(np.bincount(kinds, minlength=3) / rows, 1e-300)
-            self.widths = ops.array(widths[kinds, None])
-            self.offsets = (np.log(shares) - dim * np.log(widths)).tolist()
-            self.rates = (0.5 / widths**2).tolist()
+            self.widths = ops.take(widths, ops.integers(kinds))[:, None]
+            self.offsets = ops.array(np.log(shares)) - dim * ops.xp.log(widths)
+            self.rates = 0.5 / widths**2
 
     def widen(self, normals: Array) -> Array:
         return normals * self.widths if self.defensive else normals
@@ -169,5 +170,7 @@ class _Radial:
         """Give the log density at |z|², plus (d/2) log 2π."""
         if not self.defensive:
             return -squares / 2
-        terms = [a - b * squares for a, b in zip(self.offsets, self.rates, strict=True)]
-        return self.ops.logsumexp(self.ops.xp.stack(terms), axis=0)
+        each = (slice(None), *[None] * squares.ndim)
+        return self.ops.logsumexp(
+            self.offsets[each] - self.rates[each] * squares, axis=0
+        )
