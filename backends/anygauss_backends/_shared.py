@@ -4,12 +4,23 @@ import hashlib
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from anygauss.backend import Array
 
 
 def amended(namespace: ModuleType, **functions: Any) -> Any:
     """Copy an array namespace, with some functions replaced by faster equivalents."""
     return SimpleNamespace(**{**vars(namespace), **functions})
+
+
+def warm_the_allocator() -> None:
+    """Free one large block, which is never touched and so costs nothing.
+
+    From then on glibc reuses the pages of smaller arrays. Until then it faults them in
+    anew for each temporary, which can double the time that a density takes.
+    """
+    np.empty(30_000_000, np.uint8)
 
 
 def stream_seed(seed: int, stream: tuple[int, ...]) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from anygauss.backend import Array, Backend
-from anygauss_backends._shared import amended, put_row_in_place
+from anygauss_backends._shared import amended, put_row_in_place, warm_the_allocator
 
 
 def _reduction(ufunc: Any) -> Any:
@@ -74,4 +74,5 @@ class NumPyBackend(Backend):
         return put_row_in_place(contiguous, index, row, np.arange(index.size))
 
 
+warm_the_allocator()
 backend = NumPyBackend()

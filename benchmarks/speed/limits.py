@@ -11,6 +11,7 @@ from importlib import import_module
 
 import numpy as np
 
+from anygauss_backends._shared import warm_the_allocator
 from benchmarks.common.arrays import Array, load_backend
 from benchmarks.common.timing import Task
 from benchmarks.speed import settings
@@ -56,9 +57,7 @@ def proposals(problem: Problem, backend: str) -> Task:
         return [log_density(draw()) for _ in range(blocks)]
 
     if backend == "numpy":
-        # Once glibc has freed a large array it keeps smaller ones' pages, rather than
-        # faulting them in again for every temporary.
-        np.empty(30_000_000, dtype=np.uint8)
+        warm_the_allocator()
         return Task(on_numpy)
     jax = import_module("jax")
 
