@@ -158,7 +158,7 @@ class Backend(ABC):
         integers, and different streams of one seed are independent.
         """
         bits = np.random.SFC64(np.random.SeedSequence(seed, spawn_key=stream))
-        uniforms = partial(np.random.Generator(bits).random, dtype=np.float32)
+        uniforms: Any = partial(np.random.Generator(bits).random, dtype=np.float32)
         if distribution == "uniform":
             return self.array(uniforms(shape), dtype, device)
         # Box and Muller's method vectorises, and is twice as fast as NumPy's own.
