@@ -1,6 +1,7 @@
 """Calls from several threads are independent, and Ctrl-C stops a call."""
 
 import _thread
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -58,7 +59,16 @@ def test_a_density_may_itself_run_a_method():
     assert_close(ag.map_estimate(profile, 0.0).position, 3.0, 1e-3)
 
 
+@pytest.fixture
+def interruptible():
+    """Listen for Ctrl-C, which a job that was started in the background ignores."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @each_method
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("batched", [False, True])
 def test_ctrl_c_stops_at_the_call_where_it_comes(eager, method, batched):
     calls, threads = [], threading.active_count()

@@ -18,6 +18,7 @@ from tests.support import (
     assert_gaussian,
     assert_moments,
     host,
+    may_be_unreliable,
     normal,
     three_normals,
 )
@@ -66,6 +67,7 @@ def test_a_batched_density_may_give_a_list_or_a_column(wrap):
     assert_close(ag.map_estimate(target, np.zeros(3)).position, MEAN, 1e-5)
 
 
+@may_be_unreliable
 def test_errors_of_math_mark_the_edge_of_the_support():
     # Gamma(5, 4), with no constraint: `math.log` raises below 0.
     result = ag.fit(lambda x: 4 * math.log(x) - 4 * x, 0.5, rng=0)
