@@ -1,14 +1,17 @@
 """Constraints, for `Target(constraints=...)`."""
 
+from anygauss._positions.bounds import (
+    greater_than,
+    interval,
+    less_than,
+    periodic,
+    positive,
+)
 from anygauss._positions.constraints import (
     Constraint,
     correlation_cholesky,
     fixed,
-    greater_than,
-    interval,
-    less_than,
     ordered,
-    positive,
     positive_definite,
     positive_ordered,
     real,
@@ -24,6 +27,7 @@ __all__ = [
     "interval",
     "less_than",
     "ordered",
+    "periodic",
     "positive",
     "positive_definite",
     "positive_ordered",

@@ -24,6 +24,40 @@ class Model(NamedTuple):
     constraints: tuple[Any, ...]
 
 
+class Export(NamedTuple):
+    """What ArviZ is given: groups of named NumPy arrays, with their labels.
+
+    Attributes:
+        groups: `posterior`, `sample_stats` and the like. Arrays of draws are
+            `[chains, draws, ...]`.
+    """
+
+    groups: dict[str, dict[str, Any]]
+    coords: dict[str, Any]
+    dims: dict[str, Any]
+
+
+class Lowered(NamedTuple):
+    """A target and a start in the coordinates that the methods work in.
+
+    A plain target lowers to itself. An adapter's lowers to its library's unconstrained
+    variables, and says how to get back.
+
+    Attributes:
+        position: From one position of `target`, or several along a leading axis (its
+            second argument is then true), to the user's own variables.
+        names: The user's name for each leaf that the library renames.
+        export: Completes an `Export`, given the draws as positions of `target`, with
+            one leading axis, chain after chain; and whether to add the log likelihood.
+    """
+
+    target: Target
+    start: Tree
+    position: Callable[[Tree, bool], Tree] | None = None
+    names: dict[str, str] | None = None
+    export: Callable[[Export, Tree, bool], Export] | None = None
+
+
 class Target:
     """A log density, with its data, constraints and gradient.
 
@@ -111,6 +145,17 @@ class Target:
         parameters, log_jacobian = transform.forward(flat)
         position = transform.build(parameters, tuple(flat.shape[:-1]))
         return self.log_density(position, *self.args) + log_jacobian
+
+    def _lower(self, start: Tree, argument: str, jacobian: bool, seed: int) -> Lowered:
+        """Prepare one call of a method.
+
+        Args:
+            start: `init` or `starts`, as `argument` says. It is `None` if the method
+                starts from unconstrained coordinates, such as a Gaussian's.
+            jacobian: Whether the density is to include the log Jacobian.
+            seed: For any randomness in what draws report.
+        """
+        return Lowered(self, start)
 
     def _read(self, tree: Tree, argument: str, leading_axes: int = 0) -> Position:
         return read_position(

@@ -40,7 +40,14 @@ def package(
     draws, rest = take_arrays(
         launch.backend, sample and reporter.report(sample.draws, data)
     )
-    origin = Origin(method, reporter, rest, dict(target.coords), dict(target.dims))
+    origin = Origin(
+        method,
+        reporter,
+        rest,
+        dict(target.coords),
+        dict(target.dims),
+        launch.lowered.export,
+    )
     arrays = ApproximationArrays(ran.result, ran.evaluations, draws, data)
     result: Approximation = Approximation._assemble(origin, arrays)
     return result

@@ -52,9 +52,16 @@ class Launch:
     """
 
     def __init__(
-        self, target: Target | Algorithm, start: Tree | Gaussian, argument: str
+        self,
+        target: Target | Algorithm,
+        start: Tree | Gaussian,
+        argument: str,
+        jacobian: bool = True,
     ) -> None:
-        self.target, self.argument = as_target(target), argument
+        given = None if isinstance(start, Gaussian) else start
+        self.lowered = as_target(target)._lower(given, argument, jacobian, 0)
+        self.target, self.argument = self.lowered.target, argument
+        start = start if given is None else self.lowered.start
         if isinstance(start, Gaussian):
             position = self.target._read(start.mean, argument, len(start.shape))
         else:
@@ -92,6 +99,7 @@ class Launch:
         init: Tree,
         starts: Tree,
         gaussian: bool = False,
+        jacobian: bool = True,
     ) -> Launch:
         """Read whichever of `init` and `starts` was given, perhaps a `gaussian`."""
         if (init is None) == (starts is None):
@@ -105,7 +113,7 @@ class Launch:
                 f"{argument} is a Gaussian, which only advi can start from:"
                 " pass target.constrain(gaussian.mean)"
             )
-        return cls(target, start, argument)
+        return cls(target, start, argument, jacobian)
 
     @property
     def rows(self) -> int:

@@ -41,7 +41,7 @@ def map_estimate(
     Warns:
         ConvergenceWarning: If a path did not reach a mode.
     """
-    launch = Launch.of(target, init, starts)
+    launch = Launch.of(target, init, starts, jacobian=bool(jacobian))
     if jacobian not in (True, False):
         raise TypeError(f"jacobian must be True or False, got {jacobian!r}")
     settings = modes.Settings(
@@ -56,4 +56,6 @@ def map_estimate(
     model = launch.model._replace(postprocess=None)
     reporter, _ = Reporter.of(launch.layout, model, launch.target.batched)
     mode: Mode = Mode._assemble(reporter, ModeArrays(ran.result, ran.evaluations))
+    if restore := launch.lowered.position:
+        mode._restored = restore(mode.position, starts is not None)
     return mode

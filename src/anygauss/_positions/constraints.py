@@ -1,4 +1,4 @@
-"""The built-in constraints. All take leading axes, on any backend."""
+"""What a constraint is, and those on vectors and matrices. All take leading axes."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ import numpy as np
 
 from anygauss._backend.ops import Ops, ops_of
 from anygauss._backend.protocol import Array
-from anygauss._backend.registry import backend_of, is_array
-from anygauss._positions.layout import broadcasts
 
 
 class Constraint(Protocol):
@@ -57,67 +55,11 @@ class Real(BuiltIn):
     def inverse(self, x: Array) -> Array:
         return x
 
-
-@dataclass(frozen=True, eq=False)
-class OneSided(BuiltIn):
-    """x = bound + side · exp(u), where `side` is 1 or -1."""
-
-    bound: Any
-    side: int
-
-    @property
-    def requirement(self) -> str:  # type: ignore[override]
-        return f"{'greater' if self.side > 0 else 'less'} than {self.bound}"
-
-    def forward(self, u: Array) -> tuple[Array, Array]:
-        ops = ops_of(u)
-        bound, gap = _bound(ops, self.bound, u), ops.xp.exp(u)
-        return bound + gap if self.side > 0 else bound - gap, u
-
-    def inverse(self, x: Array) -> Array:
-        ops = ops_of(x)
-        return ops.xp.log(self.side * (x - _bound(ops, self.bound, x)))
-
     def pullback(self, u: Array, gradient: Array) -> Array:
-        return self.side * gradient * ops_of(u).xp.exp(u)
+        return gradient
 
     def log_jacobian_gradient(self, u: Array) -> Array:
-        return ops_of(u).xp.ones_like(u)
-
-
-@dataclass(frozen=True, eq=False)
-class Interval(BuiltIn):
-    """x = low + (high - low) · logistic(u)."""
-
-    low: Any
-    high: Any
-
-    @property
-    def requirement(self) -> str:  # type: ignore[override]
-        return f"strictly between {self.low} and {self.high}"
-
-    def forward(self, u: Array) -> tuple[Array, Array]:
-        ops = ops_of(u)
-        xp, low, high = ops.xp, _bound(ops, self.low, u), _bound(ops, self.high, u)
-        zero, width = xp.zeros_like(u), high - low
-        log_below, log_above = -xp.logaddexp(zero, -u), -xp.logaddexp(zero, u)
-        # Measure from the nearer end, whose digits would otherwise cancel.
-        x = xp.where(
-            u < 0, low + width * xp.exp(log_below), high - width * xp.exp(log_above)
-        )
-        log_width = math.log(width) if isinstance(width, float) else xp.log(width)
-        return x, log_width + log_below + log_above
-
-    def inverse(self, x: Array) -> Array:
-        ops = ops_of(x)
-        low, high = _bound(ops, self.low, x), _bound(ops, self.high, x)
-        return ops.xp.log(x - low) - ops.xp.log(high - x)
-
-    def pullback(self, u: Array, gradient: Array) -> Array:
-        return gradient * ops_of(u).xp.exp(self.forward(u)[1])
-
-    def log_jacobian_gradient(self, u: Array) -> Array:
-        return -ops_of(u).xp.tanh(u / 2)
+        return ops_of(u).xp.zeros_like(u)
 
 
 @dataclass(frozen=True)
@@ -266,7 +208,6 @@ class PositiveDefinite(BuiltIn):
 
 
 real = Real()
-positive = OneSided(0.0, 1)
 ordered = Ordered(positive=False)
 positive_ordered = Ordered(positive=True)
 simplex = Simplex()
@@ -278,67 +219,6 @@ positive_definite = PositiveDefinite()
 def fixed(value: Any) -> Fixed:
     """Hold a leaf at `value`. The mark may stand in `constraints` or in `init`."""
     return Fixed(value)
-
-
-def greater_than(low: Any) -> OneSided:
-    """Keep a leaf above `low`, a finite number or an array that broadcasts to it."""
-    return OneSided(_finite_bound("low", low), 1)
-
-
-def less_than(high: Any) -> OneSided:
-    """Keep a leaf below `high`, a finite number or an array that broadcasts to it."""
-    return OneSided(_finite_bound("high", high), -1)
-
-
-def interval(low: Any, high: Any) -> Interval | OneSided | Real:
-    """Keep a leaf between two numbers or arrays. A number may be infinite.
-
-    Raises `ValueError` unless `low < high` throughout.
-    """
-    open_below = isinstance(low, float) and low == -math.inf
-    if isinstance(high, float) and high == math.inf:
-        return real if open_below else greater_than(low)
-    if open_below:
-        return less_than(high)
-    low, high = _finite_bound("low", low), _finite_bound("high", high)
-    shapes = [tuple(getattr(bound, "shape", ())) for bound in (low, high)]
-    if not broadcasts(*shapes):
-        raise ValueError(f"low and high have shapes {shapes}, which do not broadcast")
-    known = _on_host(low), _on_host(high)
-    if known[0] is not None and known[1] is not None and np.any(known[0] >= known[1]):
-        raise ValueError(f"interval needs low < high, got {low} and {high}")
-    return Interval(low, high)
-
-
-def _on_host(bound: Any) -> Any:
-    if not is_array(bound):
-        return bound
-    backend = backend_of(bound)
-    return backend.to_numpy(bound) if backend.is_concrete(bound) else None
-
-
-def _finite_bound(name: str, bound: Any) -> Any:
-    if isinstance(bound, np.ndarray | np.generic) or not is_array(bound):
-        try:
-            bound = np.array(bound, dtype=float)
-        except (TypeError, ValueError):
-            raise TypeError(
-                f"{name} must be a number or an array, got {bound!r}"
-            ) from None
-        bound = bound if bound.ndim else float(bound)
-    known = _on_host(bound)
-    if known is not None and not np.all(np.isfinite(known)):
-        raise ValueError(f"{name} must be finite, got {bound}")
-    return bound
-
-
-def _bound(ops: Ops, bound: Any, leaf: Array) -> Any:
-    if isinstance(bound, float):
-        return bound
-    shape = tuple(leaf.shape)
-    if np.broadcast_shapes(tuple(bound.shape), shape) != shape:
-        raise ValueError(f"a bound of shape {tuple(bound.shape)} does not fit {shape}")
-    return ops.array(bound)
 
 
 def _square(x: Array) -> Array:

@@ -16,12 +16,14 @@ from anygauss._backend.ops import tree_map
 from anygauss._backend.protocol import Array, Container, Tree
 from anygauss._density.density import Evaluations
 from anygauss._density.problem import Randomness, Stream
+from anygauss._density.target import Export
 from anygauss._distributions import factored, resampling
 from anygauss._distributions.gaussian import Gaussian
 from anygauss._errors import Status
 from anygauss._inference.outcome import Outcome, Sample
 from anygauss._positions.layout import Layout, labelled_arrays
 from anygauss._positions.skeleton import Skeleton
+from anygauss._positions.transform import Transform
 from anygauss._results import arviz, plot
 from anygauss._results.reporter import Reporter
 from anygauss._results.scalars import plain
@@ -56,6 +58,7 @@ class Origin:
     draws: Skeleton
     coords: dict[str, Any]
     dims: dict[str, Any]
+    export: Any
 
 
 class ApproximationArrays(NamedTuple):
@@ -167,7 +170,9 @@ class Approximation(Container):
         k, ess = float(sample.pareto_k), float(sample.ess)
         return summarise(self._named_draws(), None, k, ess, str(self.verdict))
 
-    def to_arviz(self, coords: Any = None, dims: Any = None) -> Any:
+    def to_arviz(
+        self, coords: Any = None, dims: Any = None, log_likelihood: bool = False
+    ) -> Any:
         """Give the draws as one chain of ArviZ's, with the verdict among the attributes.
 
         ArviZ's own ESS cannot see repeated draws: read `attrs["importance_ess"]`.
@@ -181,11 +186,16 @@ class Approximation(Container):
             "reliable": int(self.reliable),
             "verdict": self.verdict,
         }
-        coords, dims = (
-            origin.coords | dict(coords or {}),
-            origin.dims | dict(dims or {}),
-        )
-        return arviz.convert(self._named_draws(), coords, dims, attributes)
+        posterior = {
+            k: v.reshape(4, -1, *v.shape[1:]) for k, v in self._named_draws().items()
+        }
+        export = Export({"posterior": posterior}, origin.coords, origin.dims)
+        if origin.export is not None:
+            transform = Transform(self._layout, origin.reporter.constraints)
+            export = origin.export(
+                export, transform.position(sample.draws), log_likelihood
+            )
+        return arviz.convert(export, coords, dims, attributes)
 
     def plot(self) -> Any:
         """Draw the ELBO along the paths, the weights' tail and the margins, as a Figure."""

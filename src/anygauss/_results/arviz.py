@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 
+from anygauss._density.target import Export
 from anygauss._errors import import_extra
 
 
-def convert(
-    draws: dict[str, np.ndarray[Any, Any]],
-    coords: dict[str, Any],
-    dims: dict[str, Any],
-    attributes: dict[str, Any],
-) -> Any:
-    """Give an `InferenceData` on ArviZ 0.x, and a `DataTree` on 1.x."""
+def convert(export: Export, coords: Any, dims: Any, attributes: dict[str, Any]) -> Any:
+    """Give an `InferenceData` on ArviZ 0.x, and a `DataTree` on 1.x.
+
+    `coords` and `dims` are the caller's, which override the export's.
+    """
     arviz = import_extra("arviz", "arviz")
-    if unknown := sorted(set(dims) - set(draws)):
-        raise ValueError(f"dims names {unknown}, but the draws are {sorted(draws)}")
-    posterior = {name: values[None] for name, values in draws.items()}
+    coords, dims = export.coords | dict(coords or {}), export.dims | dict(dims or {})
+    names = {name for group in export.groups.values() for name in group}
+    if unknown := sorted(set(dims) - names):
+        raise ValueError(f"dims names {unknown}, but the draws are {sorted(names)}")
     labels = {
         "coords": {name: np.asarray(values) for name, values in coords.items()},
         "dims": {
@@ -25,8 +25,8 @@ def convert(
         },
     }
     if arviz.__version__.startswith("0."):
-        data = arviz.from_dict(posterior=posterior, **labels)
+        data = arviz.from_dict(**export.groups, **labels)
     else:
-        data = arviz.from_dict({"posterior": posterior}, **labels)
+        data = arviz.from_dict(export.groups, **labels)
     data.posterior.attrs.update(attributes)
     return data

@@ -25,10 +25,13 @@ class Mode(Container):
 
     _static: Reporter
     _arrays: ModeArrays
+    _restored: Tree = None
 
     @property
     def position(self) -> Tree:
         """The end, in the user's coordinates."""
+        if self._restored is not None:
+            return self._restored
         transform = Transform(self._static.layout, self._static.constraints)
         return transform.build(
             self._arrays.peaks.constrained, tuple(self.log_density.shape)
