@@ -6,13 +6,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import anygauss as ag
-from anygauss_backends import _jax_cache
 from tests.support import JAX, NUMPY, TORCH, three_normals
 
 jax.config.update("jax_enable_x64", True)
 # Most programs here run once, so LLVM's optimisations cost far more than they save.
 # The examples, and conformance when it runs alone, keep them.
-_jax_cache._OPTIONS["xla_backend_optimization_level"] = 0
+jax.config.update("jax_disable_most_optimizations", True)
 
 settings.register_profile(
     "quick",

@@ -1,26 +1,16 @@
 """Plumbing that several backends have in common."""
 
 import hashlib
+import math
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-import numpy as np
-
-from anygauss.backend import Array
+from anygauss.backend import Array, Backend
 
 
 def amended(namespace: ModuleType, **functions: Any) -> Any:
     """Copy an array namespace, with some functions replaced by faster equivalents."""
     return SimpleNamespace(**{**vars(namespace), **functions})
-
-
-def warm_the_allocator() -> None:
-    """Free one large block, which is never touched and so costs nothing.
-
-    From then on glibc reuses the pages of smaller arrays. Until then it faults them in
-    anew for each temporary, which can double the time that a density takes.
-    """
-    np.empty(30_000_000, np.uint8)
 
 
 def stream_seed(seed: int, stream: tuple[int, ...]) -> int:
@@ -29,10 +19,15 @@ def stream_seed(seed: int, stream: tuple[int, ...]) -> int:
     return int.from_bytes(digest) >> 1
 
 
-def put_row_in_place(matrix: Array, index: Array, row: Array, counting: Array) -> Array:
-    """Do `Backend.put_row` on a contiguous matrix; `counting` numbers its members."""
+def put_row_in_place(
+    backend: Backend, matrix: Array, index: Array, row: Array
+) -> Array:
+    """Do `Backend.put_row` on a contiguous matrix."""
+    device, members = backend.device_of(matrix), math.prod(index.shape)
+    if members == 1 and backend.is_host(device):
+        matrix[..., index.item(), :] = row
+        return matrix
     rows, columns = matrix.shape[-2:]
-    matrix.reshape(-1, rows, columns)[counting, index.reshape(-1)] = row.reshape(
-        -1, columns
-    )
+    places = backend.arange(members, device), index.reshape(-1)
+    matrix.reshape(-1, rows, columns)[places] = row.reshape(-1, columns)
     return matrix

@@ -1,7 +1,6 @@
 """CuPy: NumPy's interface on a GPU. Gradients are the user's or central differences."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import array_api_compat.cupy
@@ -10,11 +9,28 @@ import cupy
 from anygauss.backend import Array, Backend, Distribution, Shape
 from anygauss_backends._shared import amended, put_row_in_place, stream_seed
 
+if int(cupy.__version__.partition(".")[0]) < 14:
+    raise ImportError(f"anygauss needs CuPy 14 or later, and found {cupy.__version__}")
+
+_GENERATOR_STATES = 2**14
+"""Enough to fill a GPU, and quick to seed. CuPy needs a multiple of 256."""
+
+
+class _Allocations(cupy.cuda.MemoryHook):
+    """Adds up what the memory pool is asked for."""
+
+    name = "anygauss"
+    bytes = 0
+
+    def malloc_preprocess(self, **request: Any) -> None:
+        self.bytes += request["mem_size"]
+
 
 class CuPyBackend(Backend):
     """The backend for `cupy.ndarray`. A device is its number."""
 
     name = "cupy"
+    compares_enums = False
     xp = amended(array_api_compat.cupy, vecdot=lambda x, y: (x * y).sum(axis=-1))
 
     def owns(self, value: object) -> bool:
@@ -26,6 +42,9 @@ class CuPyBackend(Backend):
     def default_dtype(self, device: Any) -> Any:
         return cupy.dtype("float64")
 
+    def index_dtype(self, device: Any) -> Any:
+        return cupy.dtype("int64")
+
     # CuPy creates arrays on the current device, whatever `device=` says.
 
     def array(self, values: Any, dtype: Any, device: Any) -> Array:
@@ -36,10 +55,18 @@ class CuPyBackend(Backend):
         with cupy.cuda.Device(device):
             return cupy.full(shape, value, dtype=dtype)
 
-    @contextmanager
-    def scope(self, device: Any) -> Iterator[None]:
+    def arange(self, size: int, device: Any) -> Array:
         with cupy.cuda.Device(device):
-            yield
+            return cupy.arange(size)
+
+    def on_device(self, device: Any) -> Any:
+        return cupy.cuda.Device(device)
+
+    def call(self, function: Callable[..., Any], static: Hashable, *inputs: Any) -> Any:
+        arrays = filter(self.owns, self.flatten(inputs)[0])
+        device = next(map(self.device_of, arrays), None)
+        with self.on_device(device):
+            return function(static, *inputs)
 
     def copy(self, array: Array) -> Array:
         return array.copy()
@@ -62,10 +89,18 @@ class CuPyBackend(Backend):
         device: Any,
     ) -> Array:
         with cupy.cuda.Device(device):
-            generator = cupy.random.default_rng(stream_seed(seed, stream))
+            seed = stream_seed(seed, stream)
+            bits = cupy.random.Philox4x3210(seed, size=_GENERATOR_STATES)
+            generator = cupy.random.Generator(bits)
             if distribution == "normal":
                 return generator.standard_normal(shape, dtype=dtype)
             return generator.random(shape, dtype=dtype)
+
+    def allocated(self, staged: Any, rows: Array) -> int:
+        allocations = _Allocations()
+        with allocations:
+            staged(rows)
+        return allocations.bytes
 
     def scatter(self, array: Array, indices: Array, values: Array) -> Array:
         result = array.copy()
@@ -75,8 +110,7 @@ class CuPyBackend(Backend):
         return result
 
     def put_row(self, matrix: Array, index: Array, row: Array) -> Array:
-        contiguous = cupy.ascontiguousarray(matrix)
-        return put_row_in_place(contiguous, index, row, cupy.arange(index.size))
+        return put_row_in_place(self, cupy.ascontiguousarray(matrix), index, row)
 
 
 backend = CuPyBackend()

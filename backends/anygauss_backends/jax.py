@@ -1,20 +1,40 @@
-"""JAX: each method is one cached, compiled program."""
+"""JAX: densities are traced for each call, and compiled once for each trace."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from anygauss.backend import Array, Backend, Container, Distribution, Shape
-from anygauss_backends import _jax_cache
+from anygauss import Approximation, Gaussian, Mode, Weighted
+from anygauss.backend import Array, Backend, Distribution, Shape
+from anygauss_backends import _jax_staging
 from anygauss_backends._shared import amended
 
 _LARGE_PRODUCT = 2**13
-_ODD_CONSTANTS = np.array([0x9E3779B1, 0x85EBCA6B], np.uint32)
+
+
+@lru_cache(maxsize=256)
+def _compiled(function: Callable[..., Any], static: Hashable) -> Any:
+    return jax.jit(_precise(partial(function, static)))
+
+
+def _precise(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Trace with exact products, unless the user has chosen a precision.
+
+    By default a GPU rounds the operands of float32 products to 11 bits, which can be
+    many sds of a posterior.
+    """
+
+    def traced(*inputs: Any) -> Any:
+        chosen = jax.config.jax_default_matmul_precision
+        with jax.default_matmul_precision(chosen or "highest"):
+            return function(*inputs)
+
+    return traced
 
 
 def _take(x: Array, indices: Array, axis: int = 0) -> Array:
@@ -30,7 +50,6 @@ class JaxBackend(Backend):
     differentiates = True
     vectorizes = True
     compiles = True
-    call = staticmethod(_jax_cache.call)
 
     def owns(self, value: object) -> bool:
         return isinstance(value, jax.Array)
@@ -46,6 +65,12 @@ class JaxBackend(Backend):
 
     def default_dtype(self, device: Any) -> Any:
         return jax.dtypes.canonicalize_dtype(float)
+
+    def index_dtype(self, device: Any) -> Any:
+        return jax.dtypes.canonicalize_dtype(int)
+
+    def is_tracing(self) -> bool:
+        return not self.is_concrete(jax.device_put(np.zeros((), np.float32)))
 
     def array(self, values: Any, dtype: Any, device: Any) -> Array:
         if not self.owns(values):
@@ -81,6 +106,10 @@ class JaxBackend(Backend):
             return rng
         return np.array(divmod(super().seed(rng), 2**32), np.uint32)
 
+    def host_seed(self, seed: Any) -> int:
+        words = np.asarray(_key_words(seed) if self.owns(seed) else seed)
+        return int(words[0]) * 2**32 + int(words[1])
+
     def random(
         self,
         distribution: Distribution,
@@ -90,18 +119,14 @@ class JaxBackend(Backend):
         dtype: Any,
         device: Any,
     ) -> Array:
-        # Any distinct keys give independent streams, so a cheap mix will do where
-        # `fold_in` would compile a second generator. This generator is thrice as fast
-        # as the default on a CPU. Philox is as fast, but fails beside sharded data.
-        mixed = np.zeros(2, np.uint32)
-        for part in stream:
-            mixed = mixed[::-1] * _ODD_CONSTANTS + _as_word(part + 1)
-        words = jnp.concat([_key_words(seed), mixed])
+        # This generator is thrice as fast as the default on a CPU. Philox is as fast,
+        # but fails beside sharded data. Its key has room for the seed and the stream.
+        purpose, group, index = (_as_word(part) for part in stream)
+        words = jnp.concat([_key_words(seed), jnp.stack([group * 64 + purpose, index])])
         key = jax.random.wrap_key_data(words, impl="threefry4x32")
         draw = jax.random.normal if distribution == "normal" else jax.random.uniform
-        # Flat compiles faster, and single precision is ample for Monte Carlo.
-        values = draw(key, (math.prod(shape),), jnp.float32)
-        return self.materialize(values).astype(dtype).reshape(shape)
+        values = draw(key, (math.prod(shape),), dtype)  # Flat compiles faster.
+        return self.materialize(values).reshape(shape)
 
     random_rows = random  # A counter-based generator's first values are always alike.
 
@@ -114,9 +139,18 @@ class JaxBackend(Backend):
         values, pull_back = jax.vjp(function, rows)
         return values, pull_back(jnp.ones_like(values))[0]
 
-    def may_cut_graph(self, function: Callable[[Array], Array], rows: Array) -> bool:
-        program = str(jax.make_jaxpr(function)(rows))
-        return "stop_gradient" in program or "custom_vjp" in program
+    def stage(self, function: Callable[..., Any], *examples: Any) -> Any:
+        return _jax_staging.stage(_precise(function), *examples)
+
+    def may_cut_graph(self, staged: Any) -> bool:
+        names = staged.program.primitives
+        return any(name.startswith(("stop_gradient", "custom_vjp")) for name in names)
+
+    def allocated(self, staged: Any, rows: Array) -> int:
+        return int(staged.program.bytes_made())
+
+    def call(self, function: Callable[..., Any], static: Hashable, *inputs: Any) -> Any:
+        return _compiled(function, static)(*inputs)
 
     def loop(self, keep_going: Any, step: Any, state: Any) -> Any:
         return jax.lax.while_loop(keep_going, step, state)
@@ -188,7 +222,7 @@ def _key_words(key: Array) -> Array:
     return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
 
 
-for _result in Container.__subclasses__():
+for _result in Approximation, Gaussian, Mode, Weighted:
     jax.tree_util.register_pytree_node(
         _result,
         lambda result: ((result._arrays,), result._static),

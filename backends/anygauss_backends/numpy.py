@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from anygauss.backend import Array, Backend
-from anygauss_backends._shared import amended, put_row_in_place, warm_the_allocator
+from anygauss_backends._shared import amended, put_row_in_place
 
 
 def _reduction(ufunc: Any) -> Any:
@@ -44,6 +44,9 @@ class NumPyBackend(Backend):
     def is_host(self, device: Any) -> bool:
         return True
 
+    def index_dtype(self, device: Any) -> Any:
+        return np.int_
+
     def copy(self, array: Array) -> Array:
         return array.copy()
 
@@ -56,23 +59,13 @@ class NumPyBackend(Backend):
     def all_finite(self, array: Array) -> bool:
         return math.isfinite(np.vdot(array, array))
 
-    def largest(self, values: Array, k: int) -> Array:
-        top = np.argpartition(values, -k, axis=-1)[..., -k:]
-        order = np.argsort(-np.take_along_axis(values, top, axis=-1), axis=-1)
-        return np.take_along_axis(top, order, axis=-1)
-
     def scatter(self, array: Array, indices: Array, values: Array) -> Array:
         result = array.copy()
         np.put_along_axis(result, indices, values, axis=-1)
         return result
 
     def put_row(self, matrix: Array, index: Array, row: Array) -> Array:
-        if index.size == 1:
-            matrix[..., index.item(), :] = row
-            return matrix
-        contiguous = np.ascontiguousarray(matrix)
-        return put_row_in_place(contiguous, index, row, np.arange(index.size))
+        return put_row_in_place(self, np.ascontiguousarray(matrix), index, row)
 
 
-warm_the_allocator()
 backend = NumPyBackend()

@@ -23,6 +23,21 @@ def _minimum(x: Array, y: Any) -> Array:
     return x.clamp(max=y)
 
 
+class _Allocations(torch.overrides.TorchFunctionMode):
+    """Adds up the tensors that operations make, leaving out views."""
+
+    bytes = 0
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **kwargs or {})
+        for tensor in result if isinstance(result, tuple) else (result,):
+            if isinstance(tensor, torch.Tensor) and not tensor._is_view():
+                self.bytes += tensor.numel() * tensor.element_size()
+        return result
+
+
 class TorchBackend(Backend):
     """The backend for `torch.Tensor`."""
 
@@ -49,6 +64,9 @@ class TorchBackend(Backend):
 
     def is_host(self, device: Any) -> bool:
         return bool((device or torch.get_default_device()).type == "cpu")
+
+    def index_dtype(self, device: Any) -> Any:
+        return torch.int64
 
     def array(self, values: Any, dtype: Any, device: Any) -> Array:
         if isinstance(values, np.ndarray):
@@ -92,9 +110,7 @@ class TorchBackend(Backend):
         device = device or torch.get_default_device()
         generator = torch.Generator(device).manual_seed(stream_seed(seed, stream))
         draw = torch.randn if distribution == "normal" else torch.rand
-        # Single precision is several times as fast, and ample for Monte Carlo.
-        values = draw(shape, generator=generator, dtype=torch.float32, device=device)
-        return values.to(dtype)
+        return draw(shape, generator=generator, dtype=dtype, device=device)
 
     def vectorize(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return torch.vmap(function)
@@ -118,6 +134,12 @@ class TorchBackend(Backend):
             )
         return values.detach(), gradient
 
+    def allocated(self, staged: Any, rows: Array) -> int:
+        with _Allocations() as allocations:
+            staged(rows)
+        # Autograd keeps most of these, and its backward pass makes about as many again.
+        return 2 * allocations.bytes
+
     def solve_positive(self, matrix: Array, rows: Array) -> Array:
         # The checked form waits for the GPU.
         return torch.linalg.solve_ex(matrix, rows.mT).result.mT
@@ -137,11 +159,7 @@ class TorchBackend(Backend):
         return array.scatter(-1, indices, values)
 
     def put_row(self, matrix: Array, index: Array, row: Array) -> Array:
-        if index.numel() == 1 and self.is_host(index.device):
-            matrix[..., int(index), :] = row
-            return matrix
-        counting = torch.arange(index.numel(), device=index.device)
-        return put_row_in_place(matrix.contiguous(), index, row, counting)
+        return put_row_in_place(self, matrix.contiguous(), index, row)
 
 
 backend = TorchBackend()

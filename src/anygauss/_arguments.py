@@ -1,6 +1,7 @@
 """Checks of the plain numbers that public functions take."""
 
 import math
+import operator
 from numbers import Real
 from typing import Any
 
@@ -22,3 +23,13 @@ def magnitude(name: str, value: Any, *, zero: bool = False) -> float:
         bound = "at least 0" if zero else "positive"
         raise ValueError(f"{name} must be finite and {bound}, got {value!r}")
     return float(value)
+
+
+def index(value: Any, length: int) -> int:
+    """Return an index among `length` as an int. It may be negative, or a 0-d array."""
+    whole = (
+        int(value)
+        if getattr(value, "shape", None) == () and value == int(value)
+        else value
+    )
+    return range(length)[operator.index(whole)]

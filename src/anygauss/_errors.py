@@ -49,10 +49,8 @@ class Status(IntEnum):
     """The Hessian at the mode has a flat or upward direction."""
     NO_APPROXIMATION = 8
     """No Gaussian was found, or none of its draws has positive density."""
-    RUNNING = 9
-    """Under way. No result holds this."""
-    RESTING = 10
-    """Waiting for the optimiser's review. No result holds this."""
+    MAX_EVALUATIONS = 9
+    """Still climbing when `max_evaluations` ran out."""
 
 
 def warn(message: str, category: type[Warning]) -> None:

@@ -1,7 +1,6 @@
 """What the author of a backend needs."""
 
 from anygauss._backend.protocol import Array, Backend, Container, Distribution, Shape
-from anygauss._backend.reachable import Identity, reachable
 from anygauss._backend.registry import backend_of, get_backend, register_backend
 
 __all__ = [
@@ -9,10 +8,8 @@ __all__ = [
     "Backend",
     "Container",
     "Distribution",
-    "Identity",
     "Shape",
     "backend_of",
     "get_backend",
-    "reachable",
     "register_backend",
 ]

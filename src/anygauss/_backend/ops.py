@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -11,22 +12,26 @@ import numpy as np
 import optree
 
 from anygauss._backend.protocol import Array, Backend, Shape, State
-from anygauss._backend.registry import backend_of
+from anygauss._backend.registry import backend_of, get_backend
 
 
 class Ops:
     """Where and in what precision a computation runs. Get one from `ops_for`.
 
     Attributes:
-        eps, tiny, huge: The dtype's rounding unit, and its least and greatest values.
+        eps, tiny, huge: The rounding unit, and the least and greatest values. They are
+            the dtype's, or float32's if `single`: doubles on the host that stand for a
+            float32 position are no more precise than it is.
         on_host: Whether the device is the CPU.
         reads_freely: Whether a branch on a value costs nothing.
     """
 
-    def __init__(self, backend: Backend, dtype: Any, device: Any) -> None:
+    def __init__(
+        self, backend: Backend, dtype: Any, device: Any, single: bool = False
+    ) -> None:
         self.backend, self.dtype, self.device = backend, dtype, device
         self.xp = backend.xp
-        limits = self.xp.finfo(dtype)
+        limits = np.finfo(np.float32) if single else self.xp.finfo(dtype)
         self.eps, self.huge = float(limits.eps), float(limits.max)
         self.tiny = float(limits.smallest_normal)
         self.on_host = backend.is_host(device)
@@ -34,9 +39,18 @@ class Ops:
         self.dot, self.matvec = self.xp.vecdot, backend.matvec
         self.vecmat = backend.vecmat
 
+    @property
+    def index_dtype(self) -> Any:
+        """The dtype of counts and indices."""
+        return self.backend.index_dtype(self.device)
+
     def __reduce__(self) -> tuple[Any, ...]:
         name = "float64" if self.eps < 1e-10 else "float32"
         return _restore, (self.backend, name, self.device)
+
+    def on_device(self) -> AbstractContextManager[Any]:
+        """Make this device the current one, for a library that has such a thing."""
+        return self.backend.on_device(self.device)
 
     def array(self, values: Any) -> Array:
         """Convert to a float array."""
@@ -46,13 +60,26 @@ class Ops:
         """Convert host integers, or booleans, to an array of their kind."""
         return self.backend.array(np.asarray(values), None, self.device)
 
+    def receive(self, tree: State, source: Ops) -> State:
+        """Bring a tree of `source`'s arrays here. Integers and booleans keep their kind."""
+        if source is self:
+            return tree
+
+        def move(leaf: Array) -> Array:
+            if not source.backend.owns(leaf):
+                return leaf
+            host = source.backend.to_numpy(leaf)
+            return self.array(host) if host.dtype.kind == "f" else self.integers(host)
+
+        return tree_map(move, tree)
+
     def full(self, shape: Shape, value: float) -> Array:
         """Make a float array of one value."""
         return self.backend.full(shape, value, self.dtype, self.device)
 
-    def counter(self, shape: Shape, value: int = 0) -> Array:
+    def int_full(self, shape: Shape, value: int = 0) -> Array:
         """Make an integer array of one value."""
-        return self.integers(np.full(shape, int(value)))
+        return self.backend.full(shape, int(value), self.index_dtype, self.device)
 
     def flags(self, shape: Shape, value: bool) -> Array:
         """Make a boolean array of one value."""
@@ -60,28 +87,28 @@ class Ops:
 
     def arange(self, size: int) -> Array:
         """Count from 0 to `size` - 1."""
-        return self.integers(np.arange(size))
+        return self.backend.arange(size, self.device)
 
     def eye(self, size: int) -> Array:
         """Make an identity matrix."""
         index = self.arange(size)
-        return self.real(index[:, None] == index)
+        return self.as_float(index[:, None] == index)
 
-    def real(self, array: Array) -> Array:
+    def as_float(self, array: Array) -> Array:
         """Cast to the float dtype."""
         return self.xp.astype(array, self.dtype, copy=False)
 
-    def pattern(self, size: int) -> Array:
+    def generic_direction(self, size: int) -> Array:
         """Give a fixed vector, of no special direction, with magnitudes in [0.5, 1.5)."""
         turns = np.arange(1, size + 1) * math.sqrt(2) % 1
         signs = np.where(np.arange(1, size + 1) * math.sqrt(7) % 1 < 0.7, 1, -1)
         return self.array(signs * (0.5 + turns))
 
-    def surely(self, mask: Array) -> bool:
+    def known_all_true(self, mask: Array) -> bool:
         """Say that all of a mask is true, if that can be known for free."""
         return self.reads_freely and self.backend.all_true(mask)
 
-    def surely_finite(self, *arrays: Array) -> bool:
+    def known_finite(self, *arrays: Array) -> bool:
         """Say that arrays are finite, if that can be known for free."""
         return self.reads_freely and all(map(self.backend.all_finite, arrays))
 
@@ -89,14 +116,18 @@ class Ops:
         """Bound an array. This is faster than most libraries' own `clip`."""
         return self.xp.minimum(self.xp.maximum(array, low), high)
 
-    def finite(self, array: Array, otherwise: Any = 0.0) -> Array:
+    def replace_nonfinite(self, array: Array, otherwise: Any = 0.0) -> Array:
         """Replace NaN and infinities."""
         return self.xp.where(self.xp.isfinite(array), array, otherwise)
+
+    def mean(self, array: Array, axis: int = -1) -> Array:
+        """Average along an axis. This is faster than NumPy's own `mean`."""
+        return self.xp.sum(array, axis=axis) / array.shape[axis]
 
     def logsumexp(self, array: Array, axis: int = -1) -> Array:
         """Compute `log(sum(exp(array)))`, which is -inf if all entries are."""
         xp = self.xp
-        peak = self.finite(xp.max(array, axis=axis, keepdims=True))
+        peak = self.replace_nonfinite(xp.max(array, axis=axis, keepdims=True))
         total = xp.sum(xp.exp(array - peak), axis=axis)
         return xp.log(total) + xp.squeeze(peak, axis=axis)
 
@@ -112,15 +143,17 @@ class Ops:
     def take(self, tree: State, indices: Array) -> State:
         """Gather `[..., m]` entries along the axis of a tree that follows `...`."""
         xp, axis = self.xp, indices.ndim - 1
-        lead = indices.shape[:-1]
+        batch_shape = indices.shape[:-1]
 
         def gather(leaf: Array) -> Array:
-            if not lead:
+            if not batch_shape:
                 return xp.take(leaf, indices, axis=0)
             # Whole rows by flat index: far faster than `take_along_axis`.
             size, tail = leaf.shape[axis], leaf.shape[axis + 1 :]
-            offsets = xp.reshape(self.arange(math.prod(lead)) * size, (*lead, 1))
-            rows = xp.reshape(leaf, (math.prod(lead) * size, *tail))
+            offsets = xp.reshape(
+                self.arange(math.prod(batch_shape)) * size, (*batch_shape, 1)
+            )
+            rows = xp.reshape(leaf, (math.prod(batch_shape) * size, *tail))
             taken = xp.take(rows, xp.reshape(indices + offsets, (-1,)), axis=0)
             return xp.reshape(taken, (*indices.shape, *tail))
 
@@ -130,6 +163,10 @@ class Ops:
         """Gather one entry along the axis of a tree that follows `index`'s axes."""
         first = (*[slice(None)] * index.ndim, 0, ...)
         return tree_map(lambda leaf: leaf[first], self.take(tree, index[..., None]))
+
+    def best(self, options: State, scores: Array) -> State:
+        """Give each of `[options, n]` columns the option of highest score."""
+        return self.pick(self.moved(options, 0, 1), self.xp.argmax(scores, axis=0))
 
     def join(self, trees: list[State], axis: int) -> State:
         """Concatenate trees along an axis, counted from the front."""
@@ -154,6 +191,15 @@ def tree_map(function: Callable[..., Array], tree: State, *others: State) -> Sta
 def ops_for(backend: Backend, dtype: Any, device: Any) -> Ops:
     """Give the one `Ops` for this backend, dtype and device."""
     return Ops(backend, dtype, device)
+
+
+@cache
+def host_ops(single: bool = False) -> Ops:
+    """Give NumPy's doubles, with the limits of float32 if `single`."""
+    backend, doubles = get_backend("numpy"), np.dtype(np.float64)
+    return (
+        Ops(backend, doubles, None, True) if single else ops_for(backend, doubles, None)
+    )
 
 
 def ops_of(array: Array) -> Ops:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import secrets
+import threading
+import tracemalloc
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
-from functools import partial
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from numbers import Integral
 from typing import Any, Literal, TypeAlias, TypeVar
 
+import array_api_extra as xpx
 import numpy as np
 import optree
 
@@ -20,6 +22,8 @@ Shape: TypeAlias = tuple[int, ...]
 Path: TypeAlias = tuple[Hashable, ...]
 Distribution: TypeAlias = Literal["normal", "uniform"]
 State = TypeVar("State")
+
+_MEASURING = threading.RLock()
 
 
 class Backend(ABC):
@@ -37,6 +41,8 @@ class Backend(ABC):
         differentiates: Whether `value_and_grad` is defined.
         vectorizes: Whether `vectorize` is defined.
         compiles: Whether `call` traces its function, so that values cannot be read.
+        compares_enums: Whether its arrays can be compared with an `IntEnum`. If not,
+            arrays of statuses are given on the host.
     """
 
     name: str
@@ -46,6 +52,7 @@ class Backend(ABC):
     differentiates = False
     vectorizes = False
     compiles = False
+    compares_enums = True
 
     def __eq__(self, other: object) -> bool:
         return type(self) is type(other)
@@ -71,9 +78,17 @@ class Backend(ABC):
         """Say whether an array has values, as opposed to being traced."""
         return True
 
+    def is_tracing(self) -> bool:
+        """Say whether the caller is compiling, so that no new array has values."""
+        return False
+
     def default_dtype(self, device: Any) -> Any:
         """Give the dtype that Python floats become."""
-        return self.xp.asarray(0.0, device=device).dtype
+        return xpx.default_dtype(self.xp, device=device)
+
+    def index_dtype(self, device: Any) -> Any:
+        """Give the dtype that Python ints become."""
+        return xpx.default_dtype(self.xp, "integral", device=device)
 
     def array(self, values: Any, dtype: Any, device: Any) -> Array:
         """Convert numbers, a NumPy array or an array of this library's."""
@@ -82,6 +97,10 @@ class Backend(ABC):
     def full(self, shape: Shape, value: float, dtype: Any, device: Any) -> Array:
         """Make an array that holds one value."""
         return self.xp.full(shape, value, dtype=dtype, device=device)
+
+    def arange(self, size: int, device: Any) -> Array:
+        """Count from 0 to `size` - 1, in the default integer dtype."""
+        return self.xp.arange(size, device=device)
 
     def copy(self, array: Array) -> Array:
         """Give an array that may be written into, keeping any autodiff graph."""
@@ -103,9 +122,15 @@ class Backend(ABC):
         """Bring an array to the host."""
         return np.from_dlpack(array, device="cpu")
 
-    def scope(self, device: Any) -> AbstractContextManager[Any]:
+    def on_device(self, device: Any) -> AbstractContextManager[Any]:
+        """Give a context in which operations on this device's arrays work."""
+        return nullcontext()
+
+    @contextmanager
+    def scope(self, device: Any) -> Iterator[None]:
         """Give the context that a method runs in. Overflow and NaN are expected."""
-        return np.errstate(all="ignore")
+        with np.errstate(all="ignore"), self.on_device(device):
+            yield
 
     # Structures
 
@@ -143,6 +168,10 @@ class Backend(ABC):
             raise ValueError(f"rng must be between 0 and 2**64 - 1, got {rng}")
         return int(rng)
 
+    def host_seed(self, seed: Any) -> int:
+        """Turn what `seed` gave into an int, for random numbers drawn on the host."""
+        return int(seed)
+
     def random(
         self,
         distribution: Distribution,
@@ -158,15 +187,12 @@ class Backend(ABC):
         integers, and different streams of one seed are independent.
         """
         bits = np.random.SFC64(np.random.SeedSequence(seed, spawn_key=stream))
-        uniforms: Any = partial(np.random.Generator(bits).random, dtype=np.float32)
-        if distribution == "uniform":
-            return self.array(uniforms(shape), dtype, device)
-        # Box and Muller's method vectorises, and is twice as fast as NumPy's own.
-        size = math.prod(shape)
-        first, second = uniforms((2, -(-size // 2)))
-        radius, angle = np.sqrt(-2 * np.log(1 - first)), 2 * math.pi * second
-        normals = np.concat([radius * np.cos(angle), radius * np.sin(angle)])
-        return self.array(normals[:size].reshape(shape), dtype, device)
+        generator: Any = np.random.Generator(bits)
+        draw = (
+            generator.random if distribution == "uniform" else generator.standard_normal
+        )
+        precision = np.float32 if dtype == self.xp.float32 else np.float64
+        return self.array(draw(shape, dtype=precision), dtype, device)
 
     def random_rows(
         self,
@@ -201,15 +227,40 @@ class Backend(ABC):
         """Give `function(rows)`, and the gradient of its sum with respect to `rows`."""
         raise NotImplementedError
 
-    def may_cut_graph(self, function: Callable[[Array], Array], rows: Array) -> bool:
-        """Say whether autodiff could silently miss a part of `function`."""
+    def stage(self, function: Callable[..., Tree], *examples: Tree) -> Any:
+        """Fix what a user's function computes now, for arguments like `examples`.
+
+        The result is called as the function is, and may be an input of `call`. A library
+        that compiles must trace anew, since the function's data may have changed.
+        """
+        return function
+
+    def may_cut_graph(self, staged: Any) -> bool:
+        """Say whether autodiff could silently miss a part of a staged function."""
         return True
+
+    def allocated(self, staged: Any, rows: Array) -> int:
+        """Give about the most bytes that a staged function holds for these rows.
+
+        A library that does not compile calls it, once. This default sees NumPy's arrays.
+        """
+        with _MEASURING:
+            ours = not tracemalloc.is_tracing()
+            if ours:
+                tracemalloc.start()
+            try:
+                before, _ = tracemalloc.get_traced_memory()
+                staged(rows)
+                return tracemalloc.get_traced_memory()[1] - before
+            finally:
+                if ours:
+                    tracemalloc.stop()
 
     def call(self, function: Callable[..., Any], static: Hashable, *inputs: Any) -> Any:
         """Compute `function(static, *inputs)`, compiled once if the library compiles.
 
-        Arrays and floats in `inputs` may change between calls. Their other leaves
-        are users' objects, which may have been changed in place.
+        `function` is anygauss's own. The leaves of `inputs` are arrays, numbers and
+        what `stage` gave, and may all change between calls.
         """
         return function(static, *inputs)
 
@@ -253,12 +304,18 @@ class Backend(ABC):
         self, function: Callable[[Array], tuple[Array, ...]], rows: Array, size: int
     ) -> tuple[Array, ...]:
         """Apply `function` to at most `size` rows at a time, and join the results."""
-        total = rows.shape[0]
-        blocks = [
-            function(rows[start : min(start + size, total), ...])
-            for start in range(0, total, size)
-        ]
-        return tuple(self.xp.concat(parts) for parts in zip(*blocks, strict=True))
+        total, device = rows.shape[0], self.device_of(rows)
+        joined: list[Array] = []
+        for start in range(0, total, size):
+            block = slice(start, min(start + size, total))
+            parts = function(rows[block, ...])
+            # Small results that were kept would pin the large blocks freed between them.
+            joined = joined or [
+                self.full((total, *x.shape[1:]), False, x.dtype, device) for x in parts
+            ]
+            for whole, part in zip(joined, parts, strict=True):
+                whole[block, ...] = part
+        return tuple(joined)
 
     # Kernels that the standard can express, but slowly
 
@@ -291,18 +348,21 @@ class Backend(ABC):
 
         Values that are equal in single precision may come in any order.
         """
-        return self.xp.argsort(-values, axis=-1)[..., :k]
+        xp = self.xp
+        top = xpx.argpartition(-values, k - 1)[..., :k]
+        order = xp.argsort(-xp.take_along_axis(values, top, axis=-1), axis=-1)
+        return xp.take_along_axis(top, order, axis=-1)
 
     def scatter(self, array: Array, indices: Array, values: Array) -> Array:
         """Copy `array`, with `values` at the distinct `indices` of the last axis."""
         xp, device = self.xp, self.device_of(array)
-        hit = indices[..., None] == self.array(np.arange(array.shape[-1]), None, device)
+        hit = indices[..., None] == self.arange(array.shape[-1], device)
         placed = xp.sum(xp.where(hit, values[..., None], 0.0), axis=-2)
         return xp.where(xp.any(hit, axis=-2), placed, array)
 
     def put_row(self, matrix: Array, index: Array, row: Array) -> Array:
         """Set row `index[...]` of `[..., m, n]` to `[..., n]`. May reuse `matrix`."""
-        rows = self.array(np.arange(matrix.shape[-2]), None, self.device_of(matrix))
+        rows = self.arange(matrix.shape[-2], self.device_of(matrix))
         chosen = (index[..., None] == rows)[..., None]
         return self.xp.where(chosen, row[..., None, :], matrix)
 

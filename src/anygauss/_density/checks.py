@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anygauss._backend.protocol import Array
+from anygauss._backend.registry import backend_of
 from anygauss._density.problem import Problem
 from anygauss._errors import Status
 from anygauss._positions.layout import Layout
@@ -26,7 +28,7 @@ class Fault(IntEnum):
 
 
 class Checks(NamedTuple):
-    """What the first calls found. Where there are data sets, they lead.
+    """What the first calls found. Where there are data sets, they come first.
 
     Attributes:
         finite: For each start, whether its coordinates are, `[starts, d]`.
@@ -52,39 +54,35 @@ def check_target(problem: Problem, starts: Array, climbs: bool) -> Checks:
     Unless a method `climbs` from there, it needs no gradient and no finite value.
     """
     ops, xp, density = problem.ops, problem.xp, problem.density
-    first, lead = starts[..., :1, :], problem.lead
-    # The count of rows differs from every axis's length, so that none passes for it.
-    given = total = starts.shape[-2]
-    lengths = _lengths(density.calling.layout) if density.calling.batched else ()
-    while total == given or total in lengths:
-        total += 1
+    first, batch_shape = starts[..., :1, :], problem.batch_shape
+    traits, given, total = density.traits, starts.shape[-2], density.traits.check_rows
     rows = xp.concat([starts, *[first] * (total - given)], axis=-2)
-    density.rows.forgiving = bool(lead)  # One bad data set spoils only itself.
-    values = density(rows)
-    density.rows.forgiving = True
+    problem.ledger.forgiving = bool(batch_shape)  # One bad data set spoils only itself.
+    values = density.together(rows)
+    problem.ledger.forgiving = True
     value, found = values[..., 0], {}
     slack = 64 * density.noise(value) + 100 * ops.eps**0.75 * xp.abs(value)
 
     def differs(others: Array, index: int = 0) -> Array:
         return ~(xp.abs(others[..., index] - value) <= slack) & (value > -math.inf)
 
-    differenced, own = climbs and density.differenced, density.model.value_and_grad
-    slopes = ops.full((*lead, 2), 0.0)
-    if climbs and not differenced and (own or _may_be_cut(problem, rows)):
+    differenced, own = climbs and density.differenced, traits.own_gradient
+    slopes = ops.full((*batch_shape, 2), 0.0)
+    if climbs and not differenced and (own or traits.may_cut_graph):
         slopes, found[Fault.WRONG_GRADIENT] = compare_slopes(problem, first[..., 0, :])
     if climbs and own:
-        other = density.slope(first).value
+        other = density.value_and_grad(first).value
         found[Fault.TWO_DENSITIES] = differs(other) & (other[..., 0] > -math.inf)
-    if density.calling.batched or differenced:
+    if traits.batched or differenced:
         nearby = _displaced(problem, first, ops.arange(total - 1))
-        mixed = density(xp.concat([first, nearby], axis=-2))
-        found[Fault.MIXED_ROWS] = differs(mixed)
+        mixed = density.together(xp.concat([first, nearby], axis=-2))
+        found[Fault.MIXED_ROWS] = differs(mixed) & (problem.ledger.refused == 0)
         if differenced:
             _require_precision(problem, value, mixed[..., 1])
     found[Fault.RANDOM] = differs(values, total - 1)
     if climbs:
         found[Fault.OUTSIDE] = xp.any(values == -math.inf, axis=-1)
-    fault = ops.counter(lead)
+    fault = ops.int_full(batch_shape)
     for kind, mask in found.items():
         fault = xp.where(mask, int(kind), fault)
     return Checks(fault, xp.isfinite(starts), values[..., :given], slopes)
@@ -93,8 +91,9 @@ def check_target(problem: Problem, starts: Array, climbs: bool) -> Checks:
 def check_again(problem: Problem, checks: Checks, theta: Array) -> Checks:
     """Test the gradient near the result, where large terms no longer hide a lost one."""
     density = problem.density
-    trusted = problem.backend.compiles and not density.model.value_and_grad
-    if density.differenced or trusted:
+    if density.differenced or not (
+        density.traits.own_gradient or density.traits.may_cut_graph
+    ):
         return checks
     slopes, refuted = compare_slopes(problem, theta)
     fault = problem.xp.where(refuted, int(Fault.WRONG_GRADIENT), checks.fault)
@@ -102,35 +101,37 @@ def check_again(problem: Problem, checks: Checks, theta: Array) -> Checks:
     return problem.ops.select(checks.fault == 0, again, checks)
 
 
-def _lengths(layout: Layout) -> set[int]:
-    return {length for shape in layout.parameters.values() for length in shape}
+def rows_to_check(layout: Layout, starts: int, batched: bool) -> int:
+    """Count the rows of the first call: the starts, and at least one copy of the first.
+
+    A function that sums over the wrong axis would pass if the count were that axis's
+    length, so it is none of those.
+    """
+    lengths = {n for shape in layout.parameters.values() for n in shape if batched}
+    return next(n for n in itertools.count(starts + 1) if n not in lengths)
 
 
 def _displaced(problem: Problem, theta: Array, index: Any = None) -> Array:
     """Move off the kinks and symmetries that a tidy start tends to lie on."""
     ops = problem.ops
-    distance = 1e-2 if index is None else 1e-2 * (1 + ops.real(index))[:, None]
-    return theta + distance * ops.pattern(problem.dim)
+    distance = 1e-2 if index is None else 1e-2 * (1 + ops.as_float(index))[:, None]
+    return theta + distance * ops.generic_direction(problem.dim)
 
 
 def _require_precision(problem: Problem, value: Array, nearby: Array) -> None:
     ops, xp, density = problem.ops, problem.xp, problem.density
-    if density.calling.noise or ops.eps > 1e-10:
+    if density.traits.noise or ops.eps > 1e-10:
         return
     # A Python float hides its origin, but no double is a float32 by chance.
     host = np.stack([ops.backend.to_numpy(v) for v in (value, nearby)])
     hidden = (host == host.astype(np.float32)).all() and (host[1] * 64 % 1 > 0).any()
     hidden = hidden and (host[0] != host[1]).any()
-    if density.rows.eps > ops.eps or (hidden and xp.all(xp.isfinite(nearby))):
+    if problem.ledger.eps > ops.eps or (hidden and xp.all(xp.isfinite(nearby))):
         raise TypeError(
             "log_density computes in float32 or less, but the position is float64, so"
             " differences of it would be mostly rounding. Compute in float64, make"
             " init float32, or give Target(noise=...) or value_and_grad."
         )
-
-
-def _may_be_cut(problem: Problem, rows: Array) -> bool:
-    return problem.backend.may_cut_graph(problem.density.rows.values, rows)
 
 
 class _Comparison(NamedTuple):
@@ -151,7 +152,7 @@ def compare_slopes(problem: Problem, theta: Array) -> tuple[Array, Array]:
         The two slopes, `[..., 2]`, and whether they really differ.
     """
     ops, xp, density = problem.ops, problem.xp, problem.density
-    direction = ops.pattern(problem.dim + 1)[1:]
+    direction = ops.generic_direction(problem.dim + 1)[1:]
     longest, shortest = ops.eps**0.25, ops.eps**0.9
 
     def undecided(state: _Comparison) -> Array:
@@ -160,12 +161,14 @@ def compare_slopes(problem: Problem, theta: Array) -> tuple[Array, Array]:
     def compare(state: _Comparison) -> _Comparison:
         base = state.base
         end = base + state.length[..., None] * direction
-        value, gradient, _ = density.slope(xp.stack([base, end], axis=-2))
+        value, gradient, _ = density.value_and_grad(xp.stack([base, end], axis=-2))
         measured = (value[..., 1] - value[..., 0]) / state.length
         mean = (gradient[..., 0, :] + gradient[..., 1, :]) / 2
         claimed = ops.dot(mean, end - base) / state.length
         gap, before = measured - claimed, state.slopes[..., 0] - state.slopes[..., 1]
-        noise = 16 * density.noise(value[..., 0]) / state.length
+        # Far from 0, terms as large as the position cancel within the density.
+        cancelled = ops.eps * ops.dot(xp.abs(mean), xp.abs(base))
+        noise = 16 * (density.noise(value[..., 0]) + cancelled) / state.length
         # An error that would move the mode by a thirtieth of an sd is a solver's own.
         bend = ops.dot(gradient[..., 0, :] - gradient[..., 1, :], direction)
         sd = xp.sqrt(state.length / xp.abs(bend))
@@ -178,9 +181,12 @@ def compare_slopes(problem: Problem, theta: Array) -> tuple[Array, Array]:
         new = _Comparison(base, state.length / 4, slopes, agreed & ~masked, refuted)
         return ops.select(undecided(state), new, state)
 
-    lead = problem.lead
-    no = ops.flags(lead, False)
-    lengths, unknown = ops.full(lead, longest), ops.full((*lead, 2), math.nan)
+    batch_shape = problem.batch_shape
+    no = ops.flags(batch_shape, False)
+    lengths, unknown = (
+        ops.full(batch_shape, longest),
+        ops.full((*batch_shape, 2), math.nan),
+    )
     start = _Comparison(_displaced(problem, theta), lengths, unknown, no, no)
     state = problem.loop(undecided, compare, start)
     return state.slopes, state.refuted
@@ -188,7 +194,8 @@ def compare_slopes(problem: Problem, theta: Array) -> tuple[Array, Array]:
 
 _MESSAGES = {
     Fault.RANDOM: "log_density is random, or changes its data: two calls at the start"
-    " gave different values. Switch dropout off and fix any seed. For a solver's"
+    " gave different values. Switch dropout off, and draw any noise or minibatch once,"
+    " outside it: Target(log_density, args=(data,)). For a solver's"
     " error, give Target(noise=...).",
     Fault.MIXED_ROWS: "log_density's value for one row depends on the other rows, or is"
     " random. With batched=True, every sum needs an axis that spares the first.",
@@ -199,7 +206,7 @@ _MESSAGES = {
 
 def raise_if_failed(checks: Checks, layout: Layout, argument: str, own: bool) -> None:
     """Raise `ValueError` for a fault. `own` says that the gradient is the user's."""
-    to_numpy = layout.ops.backend.to_numpy
+    to_numpy = backend_of(checks.fault).to_numpy
     fault = Fault(int(to_numpy(checks.fault)))
     if fault in _MESSAGES:
         raise ValueError(_MESSAGES[fault])

@@ -59,7 +59,7 @@ def _measure(
     rise, fall = above - value[..., None], value[..., None] - below
     inside = xp.isfinite(above) & xp.isfinite(below)
     # Beside a boundary, one side must do.
-    change = xp.where(inside, (rise + fall) / 2, ops.finite(rise, fall))
+    change = xp.where(inside, (rise + fall) / 2, ops.replace_nonfinite(rise, fall))
 
     # The second difference should be noise^(2/3), unless that would drown in the
     # noise. Where the density is linear, the first difference limits the step.
@@ -76,14 +76,14 @@ def _neighbours(
     ops: Ops, function: Callable[[Array], Array], theta: Array, step: Array
 ) -> tuple[Array, Array]:
     """Evaluate a step up and a step down along each axis, a few axes at a time."""
-    xp, (*lead, rows, dim) = ops.xp, theta.shape
+    xp, (*batch_shape, rows, dim) = ops.xp, theta.shape
     at_once = max(1, _ELEMENTS_AT_ONCE // (2 * math.prod(theta.shape)))
     axes, blocks = ops.arange(dim), []
     ends = xp.stack([theta + step, theta - step], axis=-2)[..., None, :]
     for start in range(0, dim, at_once):
         moved = axes[start : min(start + at_once, dim), None] == axes
         points = xp.where(moved, ends, theta[..., None, None, :])
-        values = function(xp.reshape(points, (*lead, -1, dim)))
-        blocks.append(xp.reshape(values, (*lead, rows, 2, moved.shape[0])))
+        values = function(xp.reshape(points, (*batch_shape, -1, dim)))
+        blocks.append(xp.reshape(values, (*batch_shape, rows, 2, moved.shape[0])))
     both = xp.concat(blocks, axis=-1)
     return both[..., 0, :], both[..., 1, :]

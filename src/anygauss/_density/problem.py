@@ -1,72 +1,92 @@
-"""What an algorithm works with: a density, random numbers and control flow."""
+"""What an algorithm works with: an evaluator, random numbers and control flow."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from enum import IntEnum, auto
-from typing import Any
+import itertools
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from anygauss._backend.ops import Ops
-from anygauss._backend.protocol import Array, Distribution, Shape, State, Tree
-from anygauss._density.density import Density
+import numpy as np
 
+from anygauss._backend.ops import host_ops
+from anygauss._backend.protocol import Array, Shape, State, Tree
+from anygauss._backend.random import Randomness, Stream
+from anygauss._density.evaluator import Evaluator
+from anygauss._density.ledger import Counts, Ledger
+from anygauss._density.source import Source, Traits
 
-class Stream(IntEnum):
-    """What random numbers are for. No two purposes share any."""
-
-    JITTER = auto()
-    ELBO = auto()
-    SCREEN = auto()
-    GRADIENT = auto()
-    PROPOSALS = auto()
-    RESAMPLE = auto()
-    MEAN_FIELD = auto()
-    REFINE = auto()
-    LANCZOS = auto()
-    PROBE = auto()
-    MOMENTUM = auto()
-    ACCEPT = auto()
-    SAMPLE = auto()
-
-
-class Randomness:
-    """Random numbers, as a pure function of a seed, a purpose and an index."""
-
-    def __init__(self, ops: Ops, seed: Any, group: Any = 0) -> None:
-        self.ops, self.seed, self.group = ops, seed, group
-
-    def normal(
-        self, stream: Stream, shape: Shape, index: Any = 0, by_row: bool = False
-    ) -> Array:
-        """Draw standard normals. With `by_row`, no row depends on how many there are."""
-        return self._draw("normal", stream, shape, index, by_row)
-
-    def uniform(
-        self, stream: Stream, shape: Shape, index: Any = 0, by_row: bool = False
-    ) -> Array:
-        """Draw uniforms on [0, 1)."""
-        return self._draw("uniform", stream, shape, index, by_row)
-
-    def _draw(
-        self, kind: Distribution, stream: Stream, shape: Shape, index: Any, by_row: bool
-    ) -> Array:
-        ops = self.ops
-        draw = ops.backend.random_rows if by_row else ops.backend.random
-        key = int(stream), self.group, index if ops.backend.compiles else int(index)
-        return draw(kind, self.seed, key, shape, ops.dtype, ops.device)
+Kernel = Callable[..., Any]
+"""A pure function of `(problem, settings, *arrays)`, whose shapes follow its inputs'."""
 
 
 class Problem:
     """One run of a method.
 
-    Its loops and branches carry the density's counts along, so that the algorithms'
-    states need not.
+    Kernels use its loops and branches, which a backend may compile. These carry the
+    ledger's counts along, so that the kernels' states need not. Drivers use Python's
+    own, and call kernels through `run` or `run_from_host`.
+
+    Attributes:
+        ops: Where the kernels run.
+        host: NumPy's, for drivers.
+        note: What the progress bar shows.
     """
 
-    def __init__(self, density: Density, random: Randomness) -> None:
-        self.density, self.random = density, random
-        self.ops, self.xp, self.backend = density.ops, density.xp, density.backend
-        self.dim, self.lead = density.dim, density.lead
+    def __init__(self, density: Evaluator, random: Randomness) -> None:
+        self.density, self.random, self.ledger = density, random, density.ledger
+        self.ops, self.xp, self.backend = density.ops, density.xp, density.ops.backend
+        self.dim, self.batch_shape = density.dim, density.batch_shape
+        self.host, self.note = host_ops(self.ops.eps > 1e-10), ""
+        self._indices = itertools.count(1)
+
+    def run(self, kernel: Kernel, settings: Hashable, *inputs: Any) -> Any:
+        """Call a kernel, as one program if the backend compiles."""
+        if not self.backend.compiles:
+            return kernel(self, settings, *inputs)
+        ledger, density = self.ledger, self.density
+        static = _Program(
+            kernel, settings, density.traits, self.batch_shape, ledger.eps, ledger.limit
+        )
+        context = (
+            density.source.rows,
+            self.random.seed,
+            self.random.group,
+            ledger.counts,
+            density.turns,
+        )
+        result, counts, density.turns = self.backend.call(_run, static, context, inputs)
+        if not self.batch_shape and self.backend.is_concrete(counts.rows):
+            counts = Counts(*map(int, counts))
+        ledger.counts = counts
+        return result
+
+    def run_from_host(self, kernel: Kernel, settings: Hashable, *inputs: Any) -> Any:
+        """Do the same for NumPy arrays, and give NumPy arrays."""
+        result = self.run(kernel, settings, *self.ops.receive(inputs, self.host))
+        return self.host.receive(result, self.ops)
+
+    def new_index(self) -> int:
+        """Number a driver's call of a kernel, so that its random numbers are its own."""
+        return next(self._indices)
+
+    @cached_property
+    def generator(self) -> np.random.Generator:
+        """A driver's own random numbers."""
+        seed = self.backend.host_seed(self.random.seed)
+        return np.random.default_rng([seed, Stream.DRIVER, self.random.group])
+
+    @contextmanager
+    def reserving(self, rows: int) -> Iterator[None]:
+        """Hold back so many rows of the budget, but no more than half, for later."""
+        limit = self.ledger.limit
+        if limit is not None:
+            self.ledger.limit = limit - min(rows, limit // 2)
+        try:
+            yield
+        finally:
+            self.ledger.limit = limit
 
     def loop(
         self,
@@ -75,11 +95,15 @@ class Problem:
         state: State,
     ) -> State:
         """Apply `step` while any entry of `keep_going(state)` is true."""
-        return self._resume(
+        if not self.backend.compiles:
+            return self.backend.loop(
+                lambda state: self._any(keep_going(state)), step, state
+            )
+        return self._unpack(
             self.backend.loop(
                 lambda carried: self._any(keep_going(carried[0])),
-                lambda carried: self._suspend(step(self._resume(carried))),
-                self._suspend(state),
+                lambda carried: self._pack(step(self._unpack(carried))),
+                self._pack(state),
             )
         )
 
@@ -87,13 +111,15 @@ class Problem:
         self, step: Callable[[State, Any], tuple[State, Tree]], state: State, steps: int
     ) -> tuple[State, Tree]:
         """Apply `step(state, index)` `steps` times, and stack its second results."""
+        if not self.backend.compiles:
+            return self.backend.scan(step, state, steps)
 
         def counted(carried: Any, index: Any) -> tuple[Any, Tree]:
-            state, output = step(self._resume(carried), index)
-            return self._suspend(state), output
+            state, output = step(self._unpack(carried), index)
+            return self._pack(state), output
 
-        carried, outputs = self.backend.scan(counted, self._suspend(state), steps)
-        return self._resume(carried), outputs
+        carried, outputs = self.backend.scan(counted, self._pack(state), steps)
+        return self._unpack(carried), outputs
 
     def repeat(self, step: Callable[[State], State], state: State, steps: int) -> State:
         """Apply `step` a fixed number of times."""
@@ -106,23 +132,45 @@ class Problem:
             result = compute()
             if needed.ndim:
                 result = self.ops.select(needed, result, other)
-            return self._suspend(result)
+            return self._pack(result)
 
-        otherwise = self._suspend(other)
-        return self._resume(self.backend.when(self.xp.any(needed), branch, otherwise))
-
-    def known(self, scalar: Array) -> Any:
-        """Read a loop's bound once, unless it is traced."""
-        return scalar if self.backend.compiles else int(scalar)
+        otherwise = self._pack(other)
+        return self._unpack(self.backend.when(self.xp.any(needed), branch, otherwise))
 
     def _any(self, flags: Array | bool) -> Array | bool:
         if isinstance(flags, bool):
             return flags
-        return self.ops.surely(flags) or self.xp.any(flags)
+        return self.ops.known_all_true(flags) or self.xp.any(flags)
 
-    def _suspend(self, state: State) -> tuple[State, Any]:
-        return state, self.density.evaluations
+    def _pack(self, state: State) -> tuple[State, Counts]:
+        return state, self.ledger.counts
 
-    def _resume(self, carried: tuple[State, Any]) -> State:
-        state, self.density.evaluations = carried
+    def _unpack(self, carried: tuple[State, Counts]) -> State:
+        state, self.ledger.counts = carried
         return state
+
+
+class _Program(NamedTuple):
+    """All of a kernel's call that is not an array."""
+
+    kernel: Kernel
+    settings: Hashable
+    traits: Traits
+    batch_shape: Shape
+    eps: float
+    limit: int | None
+
+
+def _run(program: _Program, context: Any, inputs: Any) -> Any:
+    rows, seed, group, counts, turns = context
+    ledger = Ledger(program.eps, program.limit)
+    ledger.counts = counts
+    density = Evaluator(
+        Source(program.traits, rows, ledger, program.batch_shape), turns
+    )
+    problem = Problem(density, Randomness(density.ops, seed, group))
+    return (
+        program.kernel(problem, program.settings, *inputs),
+        ledger.counts,
+        density.turns,
+    )

@@ -19,9 +19,13 @@ def pull_back(
     """
     if transform.bounded:
         free, gradients = transform.layout.split(theta), list(gradients)
-        for rank, constraint in transform.bounded.items():
-            gradients[rank] = _through(
-                transform, constraint, free[rank], gradients[rank], jacobian
+        for parameter_index, constraint in transform.bounded.items():
+            gradients[parameter_index] = _through(
+                transform,
+                constraint,
+                free[parameter_index],
+                gradients[parameter_index],
+                jacobian,
             )
     return (
         gradients[0] if transform.layout.is_flat else transform.layout.join(gradients)
@@ -62,13 +66,13 @@ def _differentiate(
     weights = xp.reshape(gradient, (rows, 1, -1))
 
     def surrogate(points: Array) -> Array:
-        lead = (rows, points.shape[1])
+        batch_shape = (rows, points.shape[1])
         x, terms = transform.apply(
-            constraint, xp.reshape(points, (*lead, *u.shape[1:])), lead
+            constraint, xp.reshape(points, (*batch_shape, *u.shape[1:])), batch_shape
         )
-        total = ops.dot(xp.reshape(x, (*lead, -1)), weights)
+        total = ops.dot(xp.reshape(x, (*batch_shape, -1)), weights)
         if jacobian:
-            total = total + xp.sum(xp.reshape(terms, (*lead, -1)), axis=-1)
+            total = total + xp.sum(xp.reshape(terms, (*batch_shape, -1)), axis=-1)
         return total
 
     points = xp.reshape(u, (rows, 1, -1))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import Any, Literal, NamedTuple
 
 from anygauss import _arguments
 from anygauss._backend.protocol import Array, Backend, Tree
@@ -72,11 +73,13 @@ class Target:
         constraints: One constraint, or a structure of them. A leaf left out is real.
         postprocess: `(position, *args)` to what draws report instead of the position.
         noise: The density's absolute error. By default: rounding.
-        batch_size: The most rows evaluated at once. By default it follows the size of
-            the data.
+        batch_size: The most rows evaluated at once. By default it follows what one
+            row allocates.
         executor: Evaluates the rows of a costly density in parallel. Autodiff cannot
             follow them there, so gradients are `value_and_grad`'s or differences.
         backend: Its name, for an `init` that holds no array.
+        kernels: Where the algorithms' own arithmetic runs: `"host"`, in NumPy's float64,
+            or `"device"`, beside the data. By default it follows shapes and devices.
 
     Attributes:
         coords, dims: The labels that `to_arviz` uses by default.
@@ -98,6 +101,7 @@ class Target:
         batch_size: int | None = None,
         executor: Executor | None = None,
         backend: str | Backend | None = None,
+        kernels: Literal["host", "device"] | None = None,
     ) -> None:
         optional = {"value_and_grad": value_and_grad, "postprocess": postprocess}
         given = {name: value for name, value in optional.items() if value is not None}
@@ -111,6 +115,10 @@ class Target:
                 "executor must be a concurrent.futures.Executor,"
                 f" got {type_name(executor)}"
             )
+        if kernels not in (None, "host", "device"):
+            raise ValueError(
+                f"kernels must be 'host', 'device' or None, got {kernels!r}"
+            )
         if noise is not None:
             noise = _arguments.magnitude("noise", noise, zero=True)
         if batch_size is not None:
@@ -120,6 +128,7 @@ class Target:
         self.constraints, self.postprocess = constraints, postprocess
         self.noise, self.batch_size, self.executor = noise, batch_size, executor
         self.backend = None if backend is None else get_backend(backend)
+        self.kernels = kernels
         self.coords: dict[str, Any] = {}
         self.dims: dict[str, Any] = {}
 
@@ -128,12 +137,14 @@ class Target:
 
         With the built-in constraints, leading axes pass through.
         """
-        transform, flat = self._bind(theta, 0)
-        return transform.position(flat)
+        with self._bind(theta, 0) as (transform, flat):
+            return transform.position(flat)
 
     def unconstrain(self, position: Tree) -> Tree:
         """Undo `constrain`. Raises `ValueError` for a leaf outside its constraint."""
-        layout, parameters = unconstrain(self._read(position, "position"), "position")
+        read = self._read(position, "position")
+        with read.layout.ops.on_device():
+            layout, parameters = unconstrain(read, "position")
         return layout.build(parameters)
 
     def unconstrained_log_density(self, theta: Tree) -> Array:
@@ -141,10 +152,10 @@ class Target:
 
         It is batched as `log_density` is, and the backend can differentiate it.
         """
-        transform, flat = self._bind(theta, int(self.batched))
-        parameters, log_jacobian = transform.forward(flat)
-        position = transform.build(parameters, tuple(flat.shape[:-1]))
-        return self.log_density(position, *self.args) + log_jacobian
+        with self._bind(theta, int(self.batched)) as (transform, flat):
+            parameters, log_jacobian = transform.forward(flat)
+            position = transform.build(parameters, tuple(flat.shape[:-1]))
+            return self.log_density(position, *self.args) + log_jacobian
 
     def _lower(self, start: Tree, argument: str, jacobian: bool, seed: int) -> Lowered:
         """Prepare one call of a method.
@@ -167,9 +178,13 @@ class Target:
             leading_axes=leading_axes,
         )
 
-    def _bind(self, theta: Tree, leading_axes: int) -> tuple[Transform, Array]:
+    @contextmanager
+    def _bind(
+        self, theta: Tree, leading_axes: int
+    ) -> Iterator[tuple[Transform, Array]]:
         layout, parameters, constraints, _ = self._read(theta, "theta", leading_axes)
-        return Transform(layout, constraints), layout.join(parameters)
+        with layout.ops.on_device():
+            yield Transform(layout, constraints), layout.join(parameters)
 
     def _model(self, constraints: tuple[Any, ...]) -> Model:
         functions = self.log_density, self.value_and_grad, self.postprocess

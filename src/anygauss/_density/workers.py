@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
+import copy
 import uuid
 from concurrent.futures import Executor
 from typing import Any
 
 from anygauss._backend.protocol import Array
-from anygauss._density.rows import Calling, Rows
+from anygauss._density.ledger import Ledger
+from anygauss._density.rows import EvaluationOptions, Rows
 from anygauss._density.target import Model
 
 _MOST_TASKS = 32
 _MODELS_KEPT = 4
 
 # In a worker, the models that it was last sent, by token.
-_received: dict[str, tuple[Calling, Model]] = {}
+_received: dict[str, tuple[EvaluationOptions, Model]] = {}
 
 
 class Workers:
     """What `Rows` is in this process, on an executor."""
 
-    def __init__(self, calling: Calling, model: Model, executor: Executor) -> None:
-        self.ops, self.executor = calling.layout.ops, executor
-        self.forgiving, self.eps = True, self.ops.eps
+    def __init__(
+        self,
+        options: EvaluationOptions,
+        model: Model,
+        ledger: Ledger,
+        executor: Executor,
+    ) -> None:
+        self.ops, self.executor = options.layout.ops, executor
+        self.ledger = ledger
         self._token = uuid.uuid4().hex
-        self._payload = calling, model._replace(postprocess=None)
+        self._payload = options, model._replace(postprocess=None)
 
     def values(self, theta: Array) -> Array:
         """Give the log densities, `[n]`."""
@@ -35,14 +43,15 @@ class Workers:
         return self._spread(theta, True)
 
     def _spread(self, theta: Array, gradients: bool) -> list[Array]:
-        rows, copy = theta.shape[0], self.ops.backend.copy
+        rows, backend = theta.shape[0], self.ops.backend
         size = -(-rows // _MOST_TASKS)
         blocks = [
-            copy(theta[i : min(i + size, rows), ...]) for i in range(0, rows, size)
+            backend.copy(theta[i : min(i + size, rows), ...])
+            for i in range(0, rows, size)
         ]
 
         def run(indices: list[int], payload: Any) -> dict[int, Any]:
-            task = self._token, payload, gradients, self.forgiving
+            task = self._token, payload, gradients, self.ledger.branch(len(blocks))
             futures = [self.executor.submit(_work, *task, blocks[i]) for i in indices]
             try:
                 return {i: f.result() for i, f in zip(indices, futures, strict=True)}
@@ -60,14 +69,15 @@ class Workers:
             missed = [index for index in missed if done[index] is None]
             done |= run(missed[:with_model], self._payload)
             missed, with_model = missed[with_model:], 2 * with_model
-        results, eps = zip(*(done[index] for index in sorted(done)), strict=True)
-        self.eps = max(self.eps, *eps)
+        results, ledgers = zip(*(done[index] for index in sorted(done)), strict=True)
+        for ledger in ledgers:
+            self.ledger.merge(ledger)
         return [self.ops.xp.concat(parts) for parts in zip(*results, strict=True)]
 
 
 def _work(
-    token: str, payload: Any, gradients: bool, forgiving: bool, theta: Array
-) -> tuple[tuple[Array, ...], float] | None:
+    token: str, payload: Any, gradients: bool, ledger: Ledger, theta: Array
+) -> tuple[tuple[Array, ...], Ledger] | None:
     """Run in a worker. Gives `None` if the model has not reached this one."""
     if payload is not None:
         _received[token] = payload
@@ -76,10 +86,10 @@ def _work(
     payload = payload or _received.get(token)
     if payload is None:
         return None
-    rows = Rows(*payload)
-    rows.forgiving = forgiving
+    options, model = payload
+    rows = Rows(options, model, copy.copy(ledger))  # Threads would share the one sent.
     with rows.backend.scope(rows.ops.device):
         result = (
             rows.values_and_gradients(theta) if gradients else (rows.values(theta),)
         )
-    return result, rows.eps
+    return result, rows.ledger

@@ -32,7 +32,7 @@ def low_rank(
         return g, valid
     rows = layout.join(directions)
     valid["directions"] = xp.all(xp.isfinite(rows), axis=0)
-    rows = ops.finite(rows)
+    rows = ops.replace_nonfinite(rows)
     rows = rows / xp.maximum(xp.max(xp.abs(rows), axis=-1, keepdims=True), ops.tiny)
     basis, added = factored.orthonormalise(ops, rows)
     valid["independence"] = added > 16 * ops.eps * xp.sqrt(ops.dot(rows, rows))
@@ -57,7 +57,7 @@ def from_precision(
     rows = layout.join(directions)
     valid["directions"] = xp.all(xp.isfinite(rows), axis=0)
     valid["weights"] = xp.isfinite(weights) & (weights >= 0)
-    loadings = ops.finite(xp.sqrt(weights)[:, None] * rows * scale)
+    loadings = ops.replace_nonfinite(xp.sqrt(weights)[:, None] * rows * scale)
     return factored.from_loadings(ops, centre, scale, loadings, -1), valid
 
 
@@ -67,7 +67,9 @@ def from_covariance(layout: Layout, mean: list[Array], matrix: Array) -> Built:
     centre, scale = layout.join(mean), xp.sqrt(xp.linalg.diagonal(matrix))
     correlation = matrix / scale / scale[:, None]
     skew = xp.abs(correlation - correlation.mT)
-    variances, columns = xp.linalg.eigh(ops.finite((correlation + correlation.mT) / 2))
+    variances, columns = xp.linalg.eigh(
+        ops.replace_nonfinite((correlation + correlation.mT) / 2)
+    )
     valid = {
         "mean": xp.isfinite(centre),
         "matrix": _positive(ops, scale) & xp.all(skew <= ops.eps**0.4, axis=0),

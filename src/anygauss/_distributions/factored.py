@@ -33,10 +33,10 @@ class Factored(NamedTuple):
 
 def diagonal(ops: Ops, mean: Array, scale: Array, rank: int = 0) -> Factored:
     """Make a Gaussian of independent coordinates, with `rank` idle directions."""
-    *lead, dim = mean.shape
-    axes = ops.real(ops.arange(rank)[:, None] == ops.arange(dim))
-    directions = ops.xp.broadcast_to(axes, (*lead, rank, dim))
-    return Factored(mean, scale, directions, ops.full((*lead, rank), 1.0))
+    *batch_shape, dim = mean.shape
+    axes = ops.as_float(ops.arange(rank)[:, None] == ops.arange(dim))
+    directions = ops.xp.broadcast_to(axes, (*batch_shape, rank, dim))
+    return Factored(mean, scale, directions, ops.full((*batch_shape, rank), 1.0))
 
 
 def from_square_root(ops: Ops, mean: Array, root: Array) -> Factored:
@@ -98,10 +98,10 @@ def distance_table(ops: Ops, g: Factored) -> Callable[[Array, Array], Array]:
     It takes `[..., s, d]` origins and `[..., s, n, d]` offsets from them, and gives
     `[..., s, c, n]`. Squares are expanded about the origins, so these must be nearby.
     """
-    xp, (*lead, count, rank, dim) = ops.xp, g.directions.shape
-    mean, scale, directions, variances = ops.expand(g, len(lead))
+    xp, (*batch_shape, count, rank, dim) = ops.xp, g.directions.shape
+    mean, scale, directions, variances = ops.expand(g, len(batch_shape))
     axes, precision = directions / scale[..., None, :], scale**-2
-    stacked = xp.reshape(axes, (*lead, 1, count * rank, dim))
+    stacked = xp.reshape(axes, (*batch_shape, 1, count * rank, dim))
     weights = (1 / variances - int(rank < dim))[..., None]
 
     def distances(origins: Array, offsets: Array) -> Array:
@@ -160,10 +160,10 @@ def orthonormalise(ops: Ops, rows: Array) -> tuple[Array, Array]:
 
 def with_rank(ops: Ops, g: Factored, rank: int) -> Factored:
     """Add idle directions, until there are `rank`."""
-    *lead, present, dim = g.directions.shape
+    *batch_shape, present, dim = g.directions.shape
     if present == rank:
         return g
-    xp, missing = ops.xp, (*lead, rank - present)
+    xp, missing = ops.xp, (*batch_shape, rank - present)
     padded = xp.concat([g.directions, ops.full((*missing, dim), 0.0)], axis=-2)
     return g._replace(
         directions=orthonormalise(ops, padded)[0],

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 from anygauss import _arguments, _limits
 from anygauss._backend.ops import tree_map
 from anygauss._backend.protocol import Array, Container, Shape, Tree
-from anygauss._density.problem import Randomness, Stream
+from anygauss._backend.random import Randomness, Stream
 from anygauss._distributions import constructors, factored
 from anygauss._distributions.factored import Factored
 from anygauss._positions.layout import Layout, broadcasts, type_name
@@ -155,7 +154,9 @@ class Gaussian(Container):
         """Draw `n` positions, on a new leading axis."""
         n = _arguments.count("n", n, 0)
         _limits.require_rows("n", n * math.prod(self.shape), self.dim)
-        return self._structure(_sample, n, self._static.ops.backend.seed(rng))
+        with self._static.ops.on_device():
+            seed = self._static.ops.backend.seed(rng)
+        return self._structure(_sample, n, seed)
 
     def log_density(self, x: Tree) -> Array:
         """Give the log density of a position, or one for each index of its leading axes."""
@@ -187,8 +188,9 @@ class Gaussian(Container):
         if not self.shape:
             raise TypeError("one Gaussian cannot be indexed: only a stack can")
         if not isinstance(index, slice):
-            index = range(self.shape[0])[operator.index(index)]
-        arrays = tree_map(lambda array: array[index, ...], self._arrays)
+            index = _arguments.index(index, self.shape[0])
+        with self._static.ops.on_device():
+            arrays = tree_map(lambda array: array[index, ...], self._arrays)
         return self._assemble(self._static, arrays)
 
     def __len__(self) -> int:
@@ -213,10 +215,10 @@ class Gaussian(Container):
         return self._run(_flat_stack)
 
     def _read(self, tree: Tree, argument: str) -> list[Array]:
-        leaves, lead = self._static.read(tree, argument)
-        if not broadcasts(lead, self.shape):
+        leaves, batch_shape = self._static.read(tree, argument)
+        if not broadcasts(batch_shape, self.shape):
             raise ValueError(
-                f"the leading axes of {argument}, {lead}, do not broadcast against the"
+                f"the leading axes of {argument}, {batch_shape}, do not broadcast against the"
                 f" stack's, {self.shape}"
             )
         return leaves
@@ -273,16 +275,16 @@ def _read_like(layout: Layout, tree: Tree, argument: str) -> list[Array]:
 def _read_directions(
     layout: Layout, directions: Tree, amounts: Any, name: str
 ) -> tuple[list[Array], Array]:
-    rows, lead = layout.read(directions, "directions")
-    if len(lead) != 1:
+    rows, batch_shape = layout.read(directions, "directions")
+    if len(batch_shape) != 1:
         raise ValueError(
             "directions must have one leading axis on each leaf, a row for each"
-            f" direction; got leading axes {lead}"
+            f" direction; got leading axes {batch_shape}"
         )
     amounts = layout.ops.array(amounts)
-    if tuple(amounts.shape) != lead:
+    if tuple(amounts.shape) != batch_shape:
         raise ValueError(
-            f"{name} must have shape {lead}, one for each direction,"
+            f"{name} must have shape {batch_shape}, one for each direction,"
             f" got {tuple(amounts.shape)}"
         )
     return rows, amounts
@@ -298,8 +300,10 @@ def _stack(layout: Layout, members: list[Factored]) -> Factored:
 
 
 def _flat_stack(static: tuple[Layout, None], g: Factored) -> Factored:
-    reshape, lead = static[0].ops.xp.reshape, g.mean.shape[:-1]
-    return tree_map(lambda x: reshape(x, (math.prod(lead), *x.shape[len(lead) :])), g)
+    reshape, batch_shape = static[0].ops.xp.reshape, g.mean.shape[:-1]
+    return tree_map(
+        lambda x: reshape(x, (math.prod(batch_shape), *x.shape[len(batch_shape) :])), g
+    )
 
 
 def _field(static: tuple[Layout, str], g: Factored) -> list[Array]:

@@ -46,21 +46,52 @@ class _NoWeightError(NoApproximationError, ValueError):
     """No draw has positive weight: a failed fit, and also a bad argument."""
 
 
-def psis(log_weights: Any, *, r_eff: float = 1.0) -> PSIS:
+def psis(log_weights: Any, *, r_eff: Any = 1.0) -> PSIS:
     """Smooth `[..., n]` log importance ratios, and estimate their tail's shape.
 
     Args:
         log_weights: The raw log ratios, up to a constant. -inf is a weight of zero.
-        r_eff: The draws' relative efficiency: 1 for independent draws.
+        r_eff: The draws' relative efficiency: 1 for independent draws. One number, or one
+            for each row.
 
     Raises:
         ValueError: If a weight is NaN or +inf, or a row has no positive weight.
     """
-    r_eff = _arguments.magnitude("r_eff", r_eff)
     ops, log_weights = read_log_weights(log_weights)
     with ops.backend.scope(ops.device):
-        result = ops.backend.call(_program, (ops, r_eff), log_weights)
+        if np.ndim(r_eff) == 0:
+            r_eff = _arguments.magnitude(
+                "r_eff", float(r_eff) if is_array(r_eff) else r_eff
+            )
+            length = tail_length(log_weights.shape[-1], r_eff)
+            result = ops.backend.call(_program, (ops, length), log_weights)
+        else:
+            result, r_eff = _by_efficiency(ops, log_weights, r_eff), ops.array(r_eff)
+        if not isinstance(r_eff, float) or r_eff != 1:
+            result = result._replace(ess=result.ess * r_eff)
     return PSIS(threshold=threshold(log_weights.shape[-1]), **result._asdict())
+
+
+def _by_efficiency(ops: Ops, log_weights: Array, r_eff: Any) -> Smoothed:
+    """Smooth rows that each have an efficiency. Those whose tails are as long go together."""
+    xp, (*rows, draws) = ops.xp, log_weights.shape
+    r_eff = np.asarray(
+        backend_of(r_eff).to_numpy(r_eff) if is_array(r_eff) else r_eff, float
+    )
+    if r_eff.shape != tuple(rows):
+        raise ValueError(
+            f"r_eff must be a number, or have shape {tuple(rows)}; got {r_eff.shape}"
+        )
+    lengths = np.array(
+        [tail_length(draws, _arguments.magnitude("r_eff", r)) for r in r_eff.flat]
+    )
+    flat, parts = xp.reshape(log_weights, (-1, draws)), []
+    for length in np.unique(lengths).tolist():
+        chosen = ops.take(flat, ops.integers(np.flatnonzero(lengths == length)))
+        parts.append(ops.backend.call(_program, (ops, length), chosen))
+    back = np.argsort(np.argsort(lengths, kind="stable"))
+    joined = ops.take(ops.join(parts, 0), ops.integers(back))
+    return Smoothed(*(xp.reshape(x, (*rows, *x.shape[1:])) for x in joined))
 
 
 def read_log_weights(values: Any) -> tuple[Ops, Array]:
@@ -93,7 +124,7 @@ def _peaks(ops: Ops, values: Array) -> Array:
     return ops.xp.max(values, axis=-1)
 
 
-def _program(static: tuple[Ops, float], log_weights: Array) -> Smoothed:
+def _program(static: tuple[Ops, int], log_weights: Array) -> Smoothed:
     return smooth(static[0], log_weights, static[1])
 
 
@@ -102,12 +133,17 @@ def threshold(draws: int) -> float:
     return min(1 - 1 / math.log10(draws), 0.7) if draws > 1 else -math.inf
 
 
-def smooth(ops: Ops, log_weights: Array, r_eff: float = 1.0) -> Smoothed:
+def tail_length(draws: int, r_eff: float = 1.0) -> int:
+    """Give how many of the largest weights the tail's shape is fitted to."""
+    return math.ceil(min(draws / 5, 3 * math.sqrt(draws / r_eff)))
+
+
+def smooth(ops: Ops, log_weights: Array, length: int | None = None) -> Smoothed:
     """Do `psis` on checked input. A row with no weight gets an ESS of 0."""
     xp, draws = ops.xp, log_weights.shape[-1]
-    peak = ops.finite(xp.max(log_weights, axis=-1, keepdims=True))
+    peak = ops.replace_nonfinite(xp.max(log_weights, axis=-1, keepdims=True))
     shifted = log_weights - peak
-    length = math.ceil(min(draws / 5, 3 * math.sqrt(draws / r_eff)))
+    length = length or tail_length(draws)
     shape = xp.full_like(peak[..., 0], math.inf)
 
     if length > 5:
@@ -132,7 +168,7 @@ def smooth(ops: Ops, log_weights: Array, r_eff: float = 1.0) -> Smoothed:
 
     weights = xp.exp(shifted)
     total = xp.maximum(xp.sum(weights, axis=-1), ops.tiny)
-    ess = r_eff / xp.maximum(ops.dot(weights, weights), ops.tiny) * total**2
+    ess = total**2 / xp.maximum(ops.dot(weights, weights), ops.tiny)
     normalised = shifted - xp.log(total)[..., None]
     return Smoothed(normalised, shape, ess, shape < threshold(draws))
 
@@ -153,7 +189,9 @@ def _fit_pareto(ops: Ops, excess: Array) -> tuple[Array, Array]:
         return xp.sum(logs, axis=-1) / length
 
     shapes = shape_at(theta)
-    profile = ops.finite(length * (xp.log(-theta / shapes) - shapes - 1), -math.inf)
+    profile = ops.replace_nonfinite(
+        length * (xp.log(-theta / shapes) - shapes - 1), -math.inf
+    )
     weights = xp.exp(profile - xp.max(profile, axis=-1, keepdims=True))
     best = ops.dot(weights, theta) / xp.sum(weights, axis=-1)
     shape = shape_at(best[..., None])[..., 0]

@@ -6,7 +6,8 @@ import math
 
 from anygauss._backend.ops import Ops
 from anygauss._backend.protocol import Array
-from anygauss._density.problem import Problem, Stream
+from anygauss._backend.random import Stream
+from anygauss._density.problem import Problem
 from anygauss._distributions import factored
 from anygauss._distributions.factored import Factored
 
@@ -14,18 +15,18 @@ FRESH_DRAWS = 100
 
 
 def cut_mean(ops: Ops, log_ratios: Array) -> Array:
-    """Give the bound of a Gaussian cut to the support, from `[..., n]` log p − log q."""
+    """Give the ELBO of a Gaussian cut to the support, from `[..., n]` log p − log q."""
     xp = ops.xp
     inside = xp.isfinite(log_ratios)
-    count = xp.sum(ops.real(inside), axis=-1)
+    count = xp.sum(ops.as_float(inside), axis=-1)
     mean = xp.sum(xp.where(inside, log_ratios, 0.0), axis=-1) / count
-    return ops.finite(mean + xp.log(count / log_ratios.shape[-1]), -math.inf)
+    return ops.replace_nonfinite(mean + xp.log(count / log_ratios.shape[-1]), -math.inf)
 
 
-def log_ratios(problem: Problem, g: Factored, normals: Array, wanted: Array) -> Array:
+def log_ratios(problem: Problem, g: Factored, normals: Array, active: Array) -> Array:
     """Give log p − log q for a stack `[...]`, at draws made of `[..., n, d]` normals."""
     ops = problem.ops
-    values = problem.density(factored.color(g, normals), wanted[..., None])
+    values = problem.density(factored.color(g, normals), active[..., None])
     return (
         values
         + ops.dot(normals, normals) / 2
@@ -33,16 +34,16 @@ def log_ratios(problem: Problem, g: Factored, normals: Array, wanted: Array) -> 
     )
 
 
-def estimate(problem: Problem, g: Factored, normals: Array, wanted: Array) -> Array:
-    """Estimate the bounds of a stack."""
-    return cut_mean(problem.ops, log_ratios(problem, g, normals, wanted))
+def estimate(problem: Problem, g: Factored, normals: Array, active: Array) -> Array:
+    """Estimate the ELBOs of a stack."""
+    return cut_mean(problem.ops, log_ratios(problem, g, normals, active))
 
 
-def fresh(problem: Problem, g: Factored, wanted: Array) -> Array:
-    """Estimate the bounds of `[paths]` Gaussians from draws that did not choose them."""
-    shape = (*wanted.shape, FRESH_DRAWS, problem.dim)
+def fresh(problem: Problem, g: Factored, active: Array) -> Array:
+    """Estimate the ELBOs of `[paths]` Gaussians from draws that did not choose them."""
+    shape = (*active.shape, FRESH_DRAWS, problem.dim)
     normals = problem.random.normal(Stream.ELBO, shape, by_row=True)
-    return estimate(problem, g, normals, wanted)
+    return estimate(problem, g, normals, active)
 
 
 def antithetic(ops: Ops, normals: Array) -> Array:

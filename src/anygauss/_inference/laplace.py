@@ -10,14 +10,18 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from anygauss._backend.ops import tree_map
 from anygauss._backend.protocol import Array
-from anygauss._density.problem import Problem, Stream
+from anygauss._backend.random import Stream
+from anygauss._density.problem import Problem
 from anygauss._distributions import factored
 from anygauss._distributions.factored import Factored
 from anygauss._errors import Status
 from anygauss._inference import elbo, modes
-from anygauss._inference.finish import Sampling, doubt_where, fail_where, finish
-from anygauss._inference.outcome import Concern, Outcome, PathRecord
+from anygauss._inference.finish import Sampling, finish
+from anygauss._inference.outcome import ConcernKind, Outcome, PathRecord
+from anygauss._inference.starts import Spread
+from anygauss._optimize.lbfgs import Stopping
 
 _MOST_PASSES = 10
 _NEWTON_FROM = 100
@@ -27,7 +31,9 @@ _NEWTON_FROM = 100
 class Settings(NamedTuple):
     """The arguments of `anygauss.laplace`."""
 
-    search: modes.Settings
+    spread: Spread | None
+    history: int
+    stopping: Stopping
     step: float | None
     sampling: Sampling
 
@@ -63,17 +69,25 @@ class _Peak(NamedTuple):
     flat_direction: Array
 
 
-def laplace(problem: Problem, starts: Array, settings: Settings) -> Outcome:
+def laplace(problem: Problem, settings: Settings, starts: Array) -> Outcome:
     """Fit a Gaussian at each distinct mode that the starts reach."""
     ops, xp, count = problem.ops, problem.xp, starts.shape[0]
-    path = modes.ascend(problem, starts, settings.search)
+    later = settings.sampling.proposals + count * elbo.FRESH_DRAWS
+    with problem.reserving(later):
+        path = modes.ascend(
+            problem, starts, settings.spread, settings.history, settings.stopping
+        )
+    ends = modes.ends_of(ops, path)
+    path, own = tree_map(
+        lambda leaf: leaf[:count, ...], (path, ends)
+    )  # The rest are scouts.
     usable = (path.value > -math.inf) & (path.status != int(Status.DIVERGED))
-    index = leaders = ops.arange(count)
+    index = cluster_ids = ops.arange(count)
     if count > 1:
         priority = xp.where(usable, path.value, -math.inf)
-        leaders = modes.group(problem, path.position, path.value, priority)
-        leaders = xp.where(usable, leaders, index)
-    distinct = usable & (leaders == index)
+        cluster_ids = modes.group(problem, path.position, path.value, priority)
+        cluster_ids = xp.where(usable, cluster_ids, index)
+    distinct = usable & (cluster_ids == index)
 
     def one(nothing: None, i: Any) -> tuple[None, _Peak]:
         position, value, status = path.position[i, ...], path.value[i], path.status[i]
@@ -86,31 +100,40 @@ def laplace(problem: Problem, starts: Array, settings: Settings) -> Outcome:
             skipped,
         )
 
-    peaks = problem.scan(one, None, count)[1]
+    with problem.reserving(later):
+        peaks = problem.scan(one, None, count)[1]
     # The same draws for all, so that it does not matter which start stands for a mode.
     normals = problem.random.normal(Stream.ELBO, (elbo.FRESH_DRAWS, problem.dim))
     found = peaks.log_evidence > -math.inf
-    bounds = elbo.estimate(problem, peaks.gaussian, normals, found)
-    log_mass = xp.where(bounds > -math.inf, peaks.log_evidence, -math.inf)
-    shared, bounds = ops.take((peaks, bounds), leaders)
+    elbos = elbo.estimate(problem, peaks.gaussian, normals, found)
+    log_mass = xp.where(elbos > -math.inf, peaks.log_evidence, -math.inf)
+    shared, elbos = ops.take((peaks, elbos), cluster_ids)
     record = PathRecord(
-        shared.gaussian, bounds, path.iterations, shared.status, bounds[:, None]
+        shared.gaussian, elbos, path.iterations, shared.status, elbos[:, None]
     )
-    outcome = finish(problem, record, settings.sampling, log_mass)
+    outcome = finish(problem, record, settings.sampling, log_mass, own, ends)
 
     evidence = ops.logsumexp(log_mass)
     unfinished = (peaks.status != int(Status.CONVERGED)) & (log_mass > evidence - 5)
-    outcome = doubt_where(
-        problem, outcome, xp.any(unfinished), Concern.MODE_NOT_REACHED
-    )
+    outcome = outcome.doubted(ops, xp.any(unfinished), ConcernKind.MODE_NOT_REACHED)
     indefinite = peaks.status == int(Status.NOT_POSITIVE_DEFINITE)
     # A lower saddle may be passed over, but not the highest point that was found.
     highest = xp.argmax(xp.where(distinct, path.value, -math.inf))
     hopeless = xp.any(indefinite) & (evidence == -math.inf)
-    worst = xp.where(hopeless, xp.argmax(ops.real(indefinite)), highest)
+    worst = xp.where(hopeless, xp.argmax(ops.as_float(indefinite)), highest)
     failed, direction = ops.pick((indefinite, peaks.flat_direction), worst)
-    outcome = fail_where(problem, outcome, failed, Status.NOT_POSITIVE_DEFINITE)
-    return outcome._replace(log_evidence=evidence, flat_direction=direction)
+    outcome = outcome.failed(ops, failed, Status.NOT_POSITIVE_DEFINITE)
+    error = ops.full((), math.inf)
+    if (
+        outcome.sample is not None
+    ):  # The formula errs by its distance from the weights' mean.
+        gap = evidence - outcome.log_evidence
+        error = ops.replace_nonfinite(
+            xp.sqrt(outcome.log_evidence_se**2 + gap**2), math.inf
+        )
+    return outcome._replace(
+        log_evidence=evidence, log_evidence_se=error, flat_direction=direction
+    )
 
 
 def _measure(
@@ -122,7 +145,7 @@ def _measure(
     settings: Settings,
 ) -> _Peak:
     ops, xp, eye = problem.ops, problem.xp, problem.ops.eye(problem.dim)
-    newton = settings.search.stopping.max_iterations >= _NEWTON_FROM
+    newton = settings.stopping.max_iterations >= _NEWTON_FROM
     noise = problem.density.noise(value)
 
     def near(frame: _Frame) -> Array:
@@ -163,12 +186,12 @@ def _pass(
     balanced = _step_length(problem, frame, noise)
     length = balanced if step is None else step
     z = xp.concat([length * eye, -length * eye, xp.zeros_like(eye[:1, :])])
-    values, gradients, _ = density.slope_along(frame.centre, frame.axes, z)
+    values, gradients, _ = density.value_and_grad_along(frame.centre, frame.axes, z)
     value, gradient = values[2 * dim], gradients[2 * dim, :]
     inside = xp.isfinite(values[:dim] + values[dim : 2 * dim])
     rows = (gradients[dim : 2 * dim, :] - gradients[:dim, :]) / (2 * length)
     # An axis that leaves the support is taken to be far too long.
-    rows = xp.where(inside[:, None] & inside, ops.finite(rows), 1e4 * eye)
+    rows = xp.where(inside[:, None] & inside, ops.replace_nonfinite(rows), 1e4 * eye)
 
     # Curvatures under the floor may be rounding: the next pass looks at them closely.
     floor, own = math.sqrt(ops.eps), xp.abs(xp.linalg.diagonal(rows))
@@ -212,6 +235,6 @@ def _step_length(problem: Problem, frame: _Frame, noise: Array) -> Array:
     ops, xp = problem.ops, problem.xp
     sds = xp.sqrt(ops.dot(frame.axes.mT, frame.axes.mT))
     error = ops.eps**0.75 + ops.eps * xp.max(xp.abs(frame.centre) / sds)
-    if problem.density.differenced or problem.density.calling.noise:
+    if problem.density.differenced or problem.density.traits.noise:
         error = error + noise ** (2 / 3)
     return xp.minimum(2 * error ** (1 / 3), 1.0)

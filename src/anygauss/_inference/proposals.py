@@ -7,45 +7,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anygauss._backend.ops import Ops, tree_map
+from anygauss._backend.ops import Ops
 from anygauss._backend.protocol import Array
-from anygauss._density.problem import Problem, Stream
+from anygauss._backend.random import Stream
+from anygauss._density.problem import Problem
 from anygauss._distributions import factored
-from anygauss._distributions.factored import Factored
+from anygauss._inference.mixture import Mixture, log_heights
 
-SLOTS = 16
-"""The equal parts into which several components' proposals are divided."""
+# A defensive proposal is itself a mixture of three widths (Hesterberg 1995). The middle
+# one covers mild skew, and the widest goes where the Gaussian would never look. The
+# radius of a normal varies by 1/√(2d) of itself, so the widths are 1 + excess/√d.
+_EXCESS = np.array([0.0, 0.8, 4.0])
+_SHARES = np.array([0.72, 0.24, 0.04])
 
 
-class Mixture(NamedTuple):
-    """Gaussians that share the proposals between them, slot by slot.
+class Batch(NamedTuple):
+    """Proposals `[..., n, d]`, with their raw log ratios.
 
     Attributes:
-        components: A stack, `[..., c]`, of which the first `count` take part.
-        owners: The component that fills each slot, `[..., slots]`.
+        raised: The share of the Gaussians' own mass at which the density raised.
     """
 
-    components: Factored
-    count: Array
-    owners: Array
-
-
-def allocate(ops: Ops, gaussians: Factored, log_mass: Array, slots: int) -> Mixture:
-    """Give each Gaussian of finite `log_mass` one slot, and the rest by mass.
-
-    The heaviest comes first. There must be at least as many slots as Gaussians.
-    """
-    xp = ops.xp
-    order = xp.argsort(-log_mass, axis=-1)
-    components, log_mass = ops.take((gaussians, log_mass), order)
-    present = log_mass > -math.inf
-    count = xp.maximum(xp.count_nonzero(present, axis=-1), 1)
-    mass = ops.finite(xp.exp(log_mass - ops.logsumexp(log_mass)[..., None]))
-    spare = ops.real(slots - count)[..., None]
-    ends = xp.cumulative_sum(ops.real(present) + spare * mass, axis=-1)
-    middles = ops.array(np.arange(slots) + 0.5)
-    owners = xp.count_nonzero(ends[..., None, :] < middles[:, None], axis=-1)
-    return Mixture(components, count, xp.minimum(owners, count[..., None] - 1))
+    theta: Array
+    log_weights: Array
+    raised: Array
 
 
 def propose(
@@ -54,78 +39,82 @@ def propose(
     rows: int,
     *,
     jointly: bool = True,
-    defensive: Array | bool = False,
-    batch: Any = 0,
-    wanted: Array | None = None,
-) -> tuple[Array, Array]:
-    """Give `[..., rows, d]` draws, slot after slot, and their raw log ratios.
+    defence: Array | float | None = None,
+    index: Any = 0,
+    active: Array | None = None,
+) -> Batch:
+    """Draw `rows` proposals, slot after slot.
 
     Args:
         jointly: Whether to weigh by the mixture, or each draw by its own Gaussian.
-        defensive: Whether to widen some draws, which keeps the weights' tail light.
-        batch: Which of several independent batches this is.
-        wanted: The data sets for which the target need be evaluated.
+        defence: How much to widen some draws, from 0 to 1. That lightens the weights' tail.
+        index: Which of several independent batches this is.
+        active: The data sets for which the target need be evaluated.
     """
-    ops, xp, lead, dim = problem.ops, problem.xp, problem.lead, problem.dim
-    slots = mixture.owners.shape[-1]
+    ops, xp, batch_shape, dim = (
+        problem.ops,
+        problem.xp,
+        problem.batch_shape,
+        problem.dim,
+    )
+    slots, ledger = mixture.owners.shape[-1], problem.ledger
     *_, count, rank = mixture.components.variances.shape
-    width = max(dim, count * rank // 16) * math.prod(lead)
-    together, size, pieces = _blocks(ops, slots, -(-rows // slots), width)
-    radial = _Radial(ops, dim, size, defensive)
-    heights = log_heights(ops, mixture, jointly)
-    owners = xp.reshape(mixture.owners, (*lead, slots // together, together))
-    mixed = xp.max(mixture.count) > 1
-    active = taking_part(problem, mixture)
-    distances = factored.distance_table(ops, active)
+    # Slots are equally long. Where they cannot all be full, the last lose a row each.
+    each = -(-rows // slots)
+    kept = np.arange(each) < (rows - np.arange(slots)[:, None]) / slots
+    together, size, pieces = _blocks(
+        ops, slots, each, max(dim, count * rank // 16) * math.prod(batch_shape)
+    )
+    heights = -factored.log_normaliser(ops, mixture.components)
+    if jointly:
+        heights = log_heights(ops, mixture, ops.array(kept.sum(axis=1)))
+    owners = xp.reshape(mixture.owners, (*batch_shape, slots // together, together))
+    mixed = xp.any(mixture.owners != mixture.owners[..., :1])
+    radial = _Radial(ops, dim, defence)
+    mask = None if active is None else active[..., None, None]
+    rejected, raised = ledger.rejected, ledger.raised
 
-    def block(nothing: None, index: Any) -> tuple[None, tuple[Array, Array]]:
-        owner = owners[..., index // pieces, :]
+    def block(nothing: None, number: Any) -> tuple[None, tuple[Array, ...]]:
+        owner = owners[..., number // pieces, :]
         own, height = ops.take((mixture.components, heights), owner)
-        shape, stream = (*lead, together, size, dim), batch * slots * pieces + index
-        z = radial.widen(problem.random.normal(Stream.PROPOSALS, shape, stream))
+        shape, stream = (*batch_shape, together, size), index * slots * pieces + number
+        z, widths = radial.draw(problem, shape, stream)
         offsets = ops.backend.materialize(factored.offsets(own, z))
         theta, squares = own.mean[..., None, :] + offsets, ops.dot(z, z)
 
         def by_all() -> Array:
-            used = active.mean.shape[-2]
-            is_own = (owner[..., None] == ops.arange(used))[..., None]
-            table = xp.where(
-                is_own, squares[..., None, :], distances(own.mean, offsets)
-            )
-            terms = radial.log_density(table) + heights[..., None, :used, None]
-            return ops.logsumexp(ops.finite(terms, -math.inf), axis=-2)
+            table = factored.distance_table(ops, mixture.components)(own.mean, offsets)
+            is_own = (owner[..., None] == ops.arange(count))[..., None]
+            table = xp.where(is_own, squares[..., None, :], table)
+            terms = radial.log_density(table) + heights[..., None, :, None]
+            return ops.logsumexp(ops.replace_nonfinite(terms, -math.inf), axis=-2)
 
         log_q = radial.log_density(squares) + height[..., None]
         if jointly and count > 1:
-            log_q = ops.backend.when(mixed, by_all, log_q)
-        mask = None if wanted is None else wanted[..., None, None]
-        log_weights = ops.finite(problem.density(theta, mask) - log_q, -math.inf)
-        return None, (theta, log_weights)
+            log_q = problem.when(mixed, by_all, log_q)
+        value = problem.density(theta, mask)
+        log_weights = ops.replace_nonfinite(value - log_q, -math.inf)
+        return None, (theta, log_weights, (value == -math.inf) & (widths == 1))
 
-    _, (theta, log_weights) = problem.scan(block, None, slots // together * pieces)
-    theta = xp.reshape(xp.moveaxis(theta, 0, len(lead)), (*lead, -1, dim))
-    log_weights = xp.reshape(xp.moveaxis(log_weights, 0, len(lead)), (*lead, -1))
-    return theta[..., :rows, :], log_weights[..., :rows]
+    def in_order(blocks: Array) -> Array:
+        axis, tail = len(batch_shape), tuple(blocks.shape[len(batch_shape) + 3 :])
+        flat = xp.reshape(xp.moveaxis(blocks, 0, axis), (*batch_shape, -1, *tail))
+        if kept.all():
+            return flat
+        return xp.take(flat, ops.integers(np.flatnonzero(kept)), axis=axis)
 
-
-def log_heights(ops: Ops, mixture: Mixture, shared: bool = True) -> Array:
-    """Give each component's log density at its mean; times its share, if `shared`."""
-    heights = -factored.log_normaliser(ops, mixture.components)
-    if not shared:
-        return heights
-    owned = ops.real(mixture.owners[..., None] == ops.arange(heights.shape[-1]))
-    return heights + ops.xp.log(ops.xp.sum(owned, axis=-2) / owned.shape[-2])
-
-
-def taking_part(problem: Problem, mixture: Mixture) -> Factored:
-    """Give the components, less any idle ones that the backend can cut off."""
-    if problem.backend.compiles:
-        return mixture.components
-    used = (
-        *[slice(None)] * len(problem.lead),
-        slice(int(problem.xp.max(mixture.count))),
+    theta, log_weights, outside = map(
+        in_order, problem.scan(block, None, slots // together * pieces)[1]
     )
-    return tree_map(lambda leaf: leaf[(*used, ...)], mixture.components)
+    by_exception = ops.full(batch_shape, 0.0)
+    if ledger.first_error:
+        by_exception = ops.mean(ops.as_float(outside)) * ops.array(
+            ledger.raised - raised
+        )
+        by_exception = by_exception / xp.maximum(
+            ops.array(ledger.rejected - rejected), 1.0
+        )
+    return Batch(theta, log_weights, by_exception)
 
 
 def _blocks(ops: Ops, slots: int, rows: int, width: int) -> tuple[int, int, int]:
@@ -145,30 +134,33 @@ def _blocks(ops: Ops, slots: int, rows: int, width: int) -> tuple[int, int, int]
 
 
 class _Radial:
-    """The whitened proposal: a standard normal, or a fixed mixture of three widths.
+    """The whitened proposal: a standard normal, or the defensive mixture of widths."""
 
-    The middle width covers mild skew. The widest probes where the Gaussian would
-    never look. Both shrink with the dimension, as the bulk of a Gaussian does.
-    """
+    def __init__(self, ops: Ops, dim: int, defence: Array | float | None) -> None:
+        self.ops, self.dim, self.plain = ops, dim, defence is None
+        if not self.plain:
+            self.widths = 1 + ops.array(_EXCESS / math.sqrt(dim)) * defence
+            self.offsets = ops.array(np.log(_SHARES)) - dim * ops.xp.log(self.widths)
+            self.rates = 0.5 / self.widths**2
 
-    def __init__(self, ops: Ops, dim: int, rows: int, defensive: Array | bool) -> None:
-        self.ops, self.defensive = ops, defensive is not False
-        if self.defensive:
-            excess = ops.array(np.array([0.0, 0.8, 4.0]) / math.sqrt(dim))
-            widths = 1 + (excess if defensive is True else excess * ops.real(defensive))
-            turn = np.arange(rows) % 25
-            kinds = (turn % 4 == 1) + 2 * (turn == 2)
-            shares = np.maximum(np.bincount(kinds, minlength=3) / rows, 1e-300)
-            self.widths = ops.take(widths, ops.integers(kinds))[:, None]
-            self.offsets = ops.array(np.log(shares)) - dim * ops.xp.log(widths)
-            self.rates = 0.5 / widths**2
-
-    def widen(self, normals: Array) -> Array:
-        return normals * self.widths if self.defensive else normals
+    def draw(
+        self, problem: Problem, shape: tuple[int, ...], index: Any
+    ) -> tuple[Array, Any]:
+        """Give `[*shape, d]` draws, and the width of each."""
+        normals = problem.random.normal(Stream.PROPOSALS, (*shape, self.dim), index)
+        if self.plain:
+            return normals, True
+        where, uniforms = (
+            self.ops.xp.where,
+            problem.random.uniform(Stream.WIDTHS, shape, index),
+        )
+        wide = where(uniforms < float(_SHARES[2]), self.widths[2], self.widths[1])
+        widths = where(uniforms < float(1 - _SHARES[0]), wide, self.widths[0])
+        return normals * widths[..., None], widths
 
     def log_density(self, squares: Array) -> Array:
         """Give the log density at |z|², plus (d/2) log 2π."""
-        if not self.defensive:
+        if self.plain:
             return -squares / 2
         each = (slice(None), *[None] * squares.ndim)
         return self.ops.logsumexp(

@@ -4,28 +4,56 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from anygauss._backend.protocol import Array
-from anygauss._density.problem import Problem, Stream
+from anygauss._backend.random import Stream
+from anygauss._density.problem import Problem
 from anygauss._optimize import lbfgs
+from anygauss._tuning import SCOUT_RADII
+
+DEFAULT_JITTER = 2.0
 
 
 class Spread(NamedTuple):
-    """How many paths there are, and how far around `init` all but the first start."""
+    """How paths start around `init`.
+
+    Attributes:
+        paths: The method's own. The first starts at `init`, and the rest within `jitter`.
+        scouts: Those after them, which only look for other modes.
+    """
 
     paths: int
     jitter: float
+    scouts: int
 
 
 def begin(
     problem: Problem, starts: Array, spread: Spread | None, history: int
 ) -> lbfgs.Path:
-    """Set paths up at `[paths, d]` starts, or spread around the one row of `init`."""
-    ops, xp = problem.ops, problem.xp
+    """Set paths up at `[..., paths, d]` starts, or spread around the one row of `init`."""
+    ops, xp, dim = problem.ops, problem.xp, problem.dim
     if spread is None:
         return lbfgs.start(problem, starts, xp.zeros_like(starts), history)
-    shape = (spread.paths, problem.dim)
-    offsets = 2 * problem.random.uniform(Stream.JITTER, shape, by_row=True) - 1
+    uniforms = problem.random.uniform(Stream.JITTER, (spread.paths, dim), by_row=True)
     widths = ops.array([[0.0]] + [[spread.jitter]] * (spread.paths - 1))
-    return lbfgs.start(
-        problem, xp.broadcast_to(starts, shape), widths * offsets, history
+    # Beyond the paths that the method has, scouts first make up Stan's usual four.
+    usual = max(min(spread.scouts - 2 * len(SCOUT_RADII), 4 - spread.paths), 0)
+    radii = np.append(
+        [1.0] * usual, np.resize(np.repeat(SCOUT_RADII, 2), spread.scouts - usual)
     )
+    reach = ops.array(radii[:, None] * (spread.jitter or DEFAULT_JITTER))
+    scouts = xp.flip(mirrored(problem, spread.scouts, 0), axis=0) * reach
+    offsets = xp.concat([widths * (2 * uniforms - 1), scouts])
+    shape = (*problem.batch_shape, *offsets.shape)
+    origins, offsets = xp.broadcast_to(starts, shape), xp.broadcast_to(offsets, shape)
+    return lbfgs.start(problem, origins, offsets, history)
+
+
+def mirrored(problem: Problem, count: int, index: Array | int) -> Array:
+    """Draw `[count, d]` uniforms on ±1, in mirrored pairs: one on each side of any divide."""
+    xp, pairs = problem.xp, -(-count // 2)
+    half = 2 * problem.random.uniform(Stream.SCOUTS, (pairs, problem.dim), index) - 1
+    return xp.reshape(xp.stack([half, -half], axis=1), (2 * pairs, problem.dim))[
+        :count, :
+    ]

@@ -1,4 +1,4 @@
-"""The public methods that give an `Approximation` of one posterior."""
+"""The public calls of the classic approximations: Pathfinder, ADVI and Laplace."""
 
 from __future__ import annotations
 
@@ -13,78 +13,15 @@ from anygauss._density.target import Target
 from anygauss._distributions.gaussian import Gaussian
 from anygauss._inference import advi as advi_method
 from anygauss._inference import laplace as laplace_method
-from anygauss._inference import modes
 from anygauss._inference import pathfinder as pathfinder_method
-from anygauss._inference.fit import stages
 from anygauss._methods import options
 from anygauss._methods.conclude import conclude
-from anygauss._methods.launch import Launch
+from anygauss._methods.placement import bind
+from anygauss._methods.prepare import Plan, PreparedTarget
 from anygauss._results.approximation import Approximation
 
-
-def fit(
-    target: Target | Callable[..., Any],
-    init: Tree = None,
-    *,
-    starts: Tree = None,
-    paths: int = 4,
-    jitter: float = 2.0,
-    rank: int | None = None,
-    draws: int = 1000,
-    proposals: int | None = None,
-    rng: Any = None,
-    progress: bool | None = None,
-) -> Approximation:
-    """Approximate a posterior, with as much effort as it turns out to need.
-
-    Finds the modes, fits a Gaussian to each, and importance-samples. Where the weights
-    are poor, it moves the draws by Hamiltonian steps.
-
-    Args:
-        target: A `Target`, or a bare log density.
-        init: One position, in your own coordinates. It fixes the structure, backend,
-            dtype and device of the result.
-        starts: Instead of `init`: the same, with a leading axis of paths.
-        paths: How many paths start around `init`. The first starts at it.
-        jitter: How far around, in each unconstrained coordinate.
-        rank: The covariance's directions beyond its diagonal. By default all of them
-            up to 400 dimensions, and 10 above.
-        draws: How many draws to give. With 0, it stops at the Gaussians.
-        proposals: How many to resample them from: by default 4 × `draws`, or 400.
-        rng: An int, or the backend's generator or key. `None` is fresh entropy.
-        progress: Whether to show a bar. By default only on long, interactive work.
-
-    Raises:
-        TypeError, ValueError: For a bad argument, start or density.
-        NoApproximationError: If no Gaussian was found.
-
-    Warns:
-        UnreliableWarning: If the result is not `reliable`.
-    """
-    launch = Launch.of(target, init, starts)
-    settings = fit_settings(launch, paths, jitter, rank, draws, proposals)
-    ran = launch.run(launch.plan(stages.fit, settings), rng, progress)
-    return conclude(launch, ran, "fit")
-
-
-def fit_settings(
-    launch: Launch,
-    paths: Any,
-    jitter: Any,
-    rank: Any,
-    draws: Any,
-    proposals: Any,
-    sets: int = 1,
-) -> stages.Settings:
-    """Read `fit`'s options, for this many data sets."""
-    if rank is None:
-        dense = launch.layout.dim <= stages.DENSE_UP_TO
-        rank = launch.layout.dim if dense else stages.DEFAULT_RANK
-    return stages.Settings(
-        options.spread(launch, paths, jitter),
-        options.rank(launch, rank),
-        options.sampling(launch, draws, proposals, sets),
-    )
+_SHORT_ASCENT = 20_000
+"""ADVI's steps that the host takes in the time that JAX would need to compile them."""
 
 
 def pathfinder(
@@ -101,6 +38,7 @@ def pathfinder(
     rel_obj_tolerance: float | None = None,
     draws: int = 1000,
     proposals: int | None = None,
+    max_evaluations: int | None = None,
     rng: Any = None,
     progress: bool | None = None,
 ) -> Approximation:
@@ -116,20 +54,25 @@ def pathfinder(
         rel_obj_tolerance: Or when it has this share of its log density left to gain,
             if that is also near the mode. By default 10⁴ times the dtype's epsilon.
     """
-    launch = Launch.of(target, init, starts)
-    relative = 1e4 * launch.ops.eps if rel_obj_tolerance is None else rel_obj_tolerance
-    stopping = options.stopping(launch, max_iterations, tolerance)._replace(
+    prepared = PreparedTarget.of(target, init, starts, rng)
+    limit = options.budget(prepared, max_evaluations)
+    relative = (
+        1e4 * prepared.ops.eps if rel_obj_tolerance is None else rel_obj_tolerance
+    )
+    stopping = options.stopping(prepared, max_iterations, tolerance)._replace(
         relative=magnitude("rel_obj_tolerance", relative, zero=True), nudge=True
     )
     settings = pathfinder_method.Settings(
-        options.spread(launch, paths, jitter),
-        options.history(launch, history),
-        options.rows(launch, "elbo_draws", elbo_draws, 8 * count("paths", paths)),
+        options.spread(prepared, paths, jitter),
+        options.history(prepared, history),
+        options.rows(prepared, "elbo_draws", elbo_draws, 8 * count("paths", paths)),
         stopping,
-        options.sampling(launch, draws, proposals),
+        options.sampling(prepared, draws, proposals, limit),
     )
-    ran = launch.run(launch.plan(pathfinder_method.pathfinder, settings), rng, progress)
-    return conclude(launch, ran, "pathfinder")
+    with prepared.running("pathfinder", progress):
+        problem = bind(prepared, limit)
+        outcome = prepared.run(problem, Plan(pathfinder_method.pathfinder, settings))
+    return conclude(prepared, problem, outcome, "pathfinder")
 
 
 def advi(
@@ -142,6 +85,7 @@ def advi(
     gradient_draws: int = 1,
     draws: int = 1000,
     proposals: int | None = None,
+    max_evaluations: int | None = None,
     rng: Any = None,
     progress: bool | None = None,
 ) -> Approximation:
@@ -150,24 +94,28 @@ def advi(
     Arguments that are not listed here, errors and warnings are as for `fit`.
 
     Args:
-        init: A position, to start at with unit covariance; or a `Gaussian` over the
+        init: A position, from which it finds its own scales; or a `Gaussian` over the
             unconstrained position. A stack of them, like `starts`, gives several chains.
         rank: The columns of B: 0 is mean field, and the dimension or more is full rank.
         steps: The gradient steps, each O(d · rank²).
         gradient_draws: The draws in each gradient.
     """
-    launch = Launch.of(target, init, starts, gaussian=True)
+    prepared = PreparedTarget.of(target, init, starts, rng, gaussian=True)
+    limit = options.budget(prepared, max_evaluations)
     settings = advi_method.Settings(
-        options.rank(launch, rank),
+        None if prepared.rows > 1 else options.spread(prepared),
+        options.rank(prepared, rank),
         count("steps", steps),
-        options.rows(launch, "gradient_draws", gradient_draws, advi_method.BLOCK),
-        options.sampling(launch, draws, proposals),
+        options.rows(prepared, "gradient_draws", gradient_draws, advi_method.BLOCK),
+        options.sampling(prepared, draws, proposals, limit),
     )
     start, given = starts if init is None else init, None
     if isinstance(start, Gaussian):
-        given = tree_map(launch.backend.detach, start._as_stack())
-    ran = launch.run(launch.plan(advi_method.advi, settings), rng, progress, given)
-    return conclude(launch, ran, "advi")
+        given = tree_map(prepared.backend.detach, start._as_stack())
+    with prepared.running("advi", progress):
+        problem = bind(prepared, limit, long_loop=settings.steps > _SHORT_ASCENT)
+        outcome = prepared.run(problem, Plan(advi_method.advi, settings), given)
+    return conclude(prepared, problem, outcome, "advi")
 
 
 def laplace(
@@ -181,6 +129,7 @@ def laplace(
     tolerance: float | None = None,
     draws: int = 1000,
     proposals: int | None = None,
+    max_evaluations: int | None = None,
     rng: Any = None,
     progress: bool | None = None,
 ) -> Approximation:
@@ -201,17 +150,20 @@ def laplace(
         ConvergenceWarning: If the mode was not reached.
         UnreliableWarning: If the result is not `reliable`.
     """
-    launch = Launch.of(target, init, starts)
-    _limits.require_factorable("laplace", launch.layout.dim)
-    _limits.require_rows("starts", launch.rows * launch.layout.dim, launch.layout.dim)
-    search = modes.Settings(
-        options.history(launch, history),
-        options.stopping(launch, max_iterations, tolerance),
-        single=starts is None,
+    prepared = PreparedTarget.of(target, init, starts, rng)
+    limit = options.budget(prepared, max_evaluations)
+    _limits.require_factorable("laplace", prepared.layout.dim)
+    _limits.require_rows(
+        "starts", prepared.rows * prepared.layout.dim, prepared.layout.dim
     )
-    step = None if h is None else magnitude("h", h)
     settings = laplace_method.Settings(
-        search, step, options.sampling(launch, draws, proposals)
+        options.spread(prepared),
+        options.history(prepared, history),
+        options.stopping(prepared, max_iterations, tolerance)._replace(nudge=True),
+        None if h is None else magnitude("h", h),
+        options.sampling(prepared, draws, proposals, limit),
     )
-    ran = launch.run(launch.plan(laplace_method.laplace, settings), rng, progress)
-    return conclude(launch, ran, "laplace")
+    with prepared.running("laplace", progress):
+        problem = bind(prepared, limit)
+        outcome = prepared.run(problem, Plan(laplace_method.laplace, settings))
+    return conclude(prepared, problem, outcome, "laplace")

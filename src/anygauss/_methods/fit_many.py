@@ -4,20 +4,32 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from anygauss._backend.ops import Ops, tree_map
 from anygauss._backend.protocol import Array, Tree
+from anygauss._backend.random import Randomness
 from anygauss._density.data_sets import has_rows
-from anygauss._density.target import Model, Target, as_args, as_target
-from anygauss._errors import Status, UnreliableWarning, warn
-from anygauss._inference.fit import stages
-from anygauss._methods.approximate import fit_settings
+from anygauss._density.evaluator import Evaluator
+from anygauss._density.ledger import Evaluations, Ledger
+from anygauss._density.problem import Problem
+from anygauss._density.target import Target, as_args, as_target
+from anygauss._errors import AnyGaussError, Status, UnreliableWarning, warn
+from anygauss._fit.first_pass import Settings, first_pass
+from anygauss._inference.outcome import ConcernKind, Outcome
+from anygauss._methods import options
 from anygauss._methods.conclude import package
-from anygauss._methods.launch import Launch, Plan, Ran, make_problem, solve
+from anygauss._methods.data_sets import count_sets, one_set, read_data_sets
+from anygauss._methods.fit import read_settings, run_fit
+from anygauss._methods.placement import bind
+from anygauss._methods.prepare import Plan, PreparedTarget, solve
 from anygauss._positions.skeleton import take_arrays
 from anygauss._results.approximation import Approximation
+
+Rows = tuple[Outcome, Evaluations]
 
 
 def fit_many(
@@ -29,17 +41,23 @@ def fit_many(
     paths: int = 4,
     jitter: float = 2.0,
     rank: int | None = None,
-    draws: int = 1000,
+    draws: int | None = None,
     proposals: int | None = None,
+    min_ess: float | None = None,
+    max_evaluations: int | None = None,
     rng: Any = None,
     progress: bool | None = None,
 ) -> Approximation:
     """Run `fit` for each row of `args`' arrays, a group of data sets at a time.
 
+    The first pass runs in lock step. Each data set that it does not settle is then fitted
+    by itself. Other arguments are `fit`'s, and apply to each data set.
+
     Args:
         init: One position, from which all the fits start.
         args: Takes the place of the target's. Each array has a leading axis of data
-            sets; numbers and other leaves are shared.
+            sets; so has a pandas column, or a list with an entry for each. Numbers and
+            other leaves are shared.
 
     Returns:
         An `Approximation` with that leading axis. A data set whose fit failed has NaN
@@ -52,69 +70,130 @@ def fit_many(
         UnreliableWarning: Once, if any fit is not `reliable`.
     """
     target = copy.copy(as_target(target))
-    if args is not None:
-        target.args = as_args(args)
+    target.args = read_data_sets(target.args if args is None else as_args(args))
     if target.executor is not None:
         raise ValueError("fit_many takes no executor: submit a fit for each data set")
-    launch = Launch.of(target, init, starts)
-    backend, sets = launch.backend, _count_sets(launch)
-    settings = fit_settings(launch, paths, jitter, rank, draws, proposals, sets)
-    plan = launch.plan(stages.fit, settings)
-    static = plan, sets, _group_size(launch, settings)
-    with launch.running(plan, progress):
-        ran = backend.call(
-            _program, static, launch.model, backend.seed(rng), launch.parameters
+    prepared = PreparedTarget.of(target, init, starts, rng)
+    ops, sets, limit = (
+        prepared.ops,
+        count_sets(prepared),
+        options.budget(prepared, max_evaluations),
+    )
+    settings = read_settings(
+        prepared, paths, jitter, rank, draws, proposals, min_ess, limit, sets
+    )
+    with prepared.running("fit_many", progress):
+        problem = bind(prepared, limit, sets=sets)
+        frequencies = prepared.frequencies()
+        arrays = (
+            prepared.starts(ops),
+            None if frequencies is None else ops.array(frequencies),
         )
-    if backend.is_concrete(ran.result.concerns):
-        _warn(*map(backend.to_numpy, (ran.result.concerns, ran.result.status)))
-    return package(launch, ran, "fit", has_rows)
+        plan = Plan(first_pass, settings._replace(last=True))
+        rows = problem.run(_in_groups, (plan, _group_size(prepared, settings)), *arrays)
+        if ops.backend.is_concrete(rows[0].concerns):
+            rows = _finish_the_unsettled(prepared, settings, limit, rows)
+            _warn(*map(ops.backend.to_numpy, (rows[0].concerns, rows[0].status)))
+    return package(prepared, *rows, "fit", problem.ledger.first_error, varies=has_rows)
 
 
-def _count_sets(launch: Launch) -> int:
-    backend = launch.backend
-    arrays, skeleton = take_arrays(backend, launch.model.args, has_rows)
-    if not arrays or arrays[0].shape[0] == 0:
-        raise ValueError("args must hold an array with a leading axis of data sets")
-    names = skeleton.names(backend, "args")
-    for name, array in zip(names, arrays, strict=True):
-        if array.shape[0] != arrays[0].shape[0]:
-            raise ValueError(
-                f"{name} has {array.shape[0]} rows, but {names[0]} has {arrays[0].shape[0]}:"
-                " each array needs a row for each data set. Close over those that are shared."
-            )
-    return int(arrays[0].shape[0])
-
-
-def _group_size(launch: Launch, settings: stages.Settings) -> int:
+def _group_size(prepared: PreparedTarget, settings: Settings) -> int:
     """Choose how many data sets go in lock step."""
-    if launch.ops.on_host and launch.backend.compiles:
+    if prepared.ops.on_host and prepared.backend.compiles:
         return 1  # There is no overhead to share, and none need wait for the hardest.
-    rows = settings.sampling.proposals + 200 + 32 * settings.rank
-    elements = 2**21 if launch.ops.on_host else 2**25
-    return max(1, elements // (rows * launch.layout.dim))
+    rows = settings.wanted.sampling.proposals + 400 + 32 * settings.rank
+    elements = 2**21 if prepared.ops.on_host else 2**25
+    return max(1, elements // (rows * prepared.layout.dim))
 
 
-def _program(static: tuple[Plan, int, int], model: Model, seed: Any, start: Any) -> Ran:
-    plan, sets, size = static
-    ops = plan.calling.layout.ops
-    backend, xp = ops.backend, ops.xp
-    data, skeleton = take_arrays(backend, model.args, has_rows)
-    shapes = []
+def _in_groups(
+    problem: Problem, static: tuple[Plan, int], starts: Array, frequencies: Array
+) -> Rows:
+    """Take the first pass for all the data sets, a group at a time."""
+    (plan, size), ops, whole, shapes = static, problem.ops, problem.ledger, []
 
     def one_group(indices: Array) -> tuple[Array, ...]:
-        args = skeleton.fill(
-            backend, [xp.take(array, indices, axis=0) for array in data]
+        zero = ops.int_full(tuple(indices.shape))
+        ledger = Ledger(whole.eps, whole.limit, zero)
+        source = problem.density.source.subset(indices, ledger)
+        group = indices[0] if ops.backend.compiles else int(indices[0])
+        part = Problem(Evaluator(source), Randomness(ops, problem.random.seed, group))
+        first, _ = solve(part, plan, starts, frequencies)
+        problem.density.source.traits = (
+            source.traits
+        )  # The batch size is measured once.
+        whole.first_error = whole.first_error or ledger.first_error
+        counts = Evaluations(
+            ledger.density, ledger.gradient, ledger.rejected, zero + ledger.rows
         )
-        first = indices[0] if backend.compiles else int(indices[0])
-        lead = tuple(indices.shape)
-        problem = make_problem(plan, model._replace(args=args), seed, None, lead, first)
-        arrays, shape = take_arrays(backend, solve(plan, problem, start))
+        arrays, shape = take_arrays(ops.backend, (first.outcome, counts))
         shapes.append(shape)
         return tuple(arrays)
 
-    arrays = backend.map_blocks(one_group, ops.arange(sets), size)
-    ran: Ran = shapes[-1].fill(backend, arrays)
-    return ran
+    arrays = ops.backend.map_blocks(one_group, ops.arange(problem.batch_shape[0]), size)
+    rows: Rows = shapes[-1].fill(ops.backend, arrays)
+    return rows
+
+
+def _finish_the_unsettled(
+    prepared: PreparedTarget, settings: Settings, limit: int | None, rows: Rows
+) -> Rows:
+    """Fit each data set that needs more by itself, and put the results in their rows."""
+    ops, backend, (outcome, counts) = prepared.ops, prepared.backend, rows
+    concerns, status, spent = map(
+        backend.to_numpy, (outcome.concerns, outcome.status, counts.rows)
+    )
+    mendable = (status == Status.CONVERGED) | (status == Status.NO_APPROXIMATION)
+    finished = {}
+    for index in np.flatnonzero(
+        mendable & (concerns & ConcernKind.UNFINISHED > 0)
+    ).tolist():
+        left = None if limit is None else limit - int(spent[index])
+        if left is not None and left < limit // 4:  # type: ignore[operator]
+            continue
+        with suppress(AnyGaussError, ValueError):  # Then the first pass's row stands.
+            alone = run_fit(
+                one_set(prepared, index),
+                settings,
+                left,
+                False,
+                group=2**20 + index,
+                warns=False,
+            )
+            before = [int(backend.to_numpy(count[index])) for count in counts]
+            total = Evaluations(
+                *(
+                    ops.int_full((), a + b)
+                    for a, b in zip(before, alone.evaluations, strict=True)
+                )
+            )
+            finished[index] = (
+                _padded(ops, alone._outcome, settings.wanted.sampling.proposals),
+                total,
+            )
+    if not finished:
+        return rows
+    sources = np.arange(len(concerns))
+    sources[list(finished)] = len(concerns) + np.arange(len(finished))
+    new = tree_map(lambda *leaves: ops.xp.stack(leaves), *finished.values())
+    return ops.take(ops.join([rows, new], 0), ops.integers(sources))
+
+
+def _padded(ops: Ops, outcome: Outcome, proposals: int) -> Outcome:
+    """Give chains' draws, which stand as their own proposals, as many rows as the others'."""
+    sample = outcome.sample
+    if sample is None or sample.log_weights.shape[0] == proposals:
+        return outcome
+    draws, places = sample.log_weights.shape[0], np.arange(proposals)
+    theta, log_weights = ops.take(
+        (sample.proposals, sample.log_weights), ops.integers(places % draws)
+    )
+    log_weights = log_weights + ops.array(
+        np.where(places < draws, np.log(max(proposals / draws, 1)), -np.inf)
+    )
+    return outcome._replace(
+        sample=sample._replace(proposals=theta, log_weights=log_weights)
+    )
 
 
 def _warn(concerns: np.ndarray[Any, Any], status: np.ndarray[Any, Any]) -> None:

@@ -13,8 +13,10 @@ from anygauss._density.target import Target
 from anygauss._distributions.factored import Factored
 from anygauss._distributions.gaussian import Gaussian
 from anygauss._distributions.smoothing import read_log_weights
-from anygauss._inference.proposals import Mixture, propose
-from anygauss._methods.launch import Launch
+from anygauss._inference.mixture import Mixture
+from anygauss._inference.proposals import Batch, propose
+from anygauss._methods.placement import bind
+from anygauss._methods.prepare import Plan, PreparedTarget
 from anygauss._positions.layout import type_name
 from anygauss._results.reporter import Reporter
 from anygauss._results.weighted import Weighted
@@ -45,19 +47,26 @@ def importance(
     """
     if not isinstance(gaussian, Gaussian):
         raise TypeError(f"gaussian must be a Gaussian, got {type_name(gaussian)}")
-    n, launch = count("n", n), Launch(target, gaussian, "gaussian")
-    _limits.require_rows("n", n * launch.rows, gaussian.dim)
-    plan = launch.plan(weigh, (n, bool(mixture)))
-    theta, log_weights = launch.run(plan, rng, False, gaussian._as_stack()).result
-    read_log_weights(log_weights)
-    reporter, data = Reporter.of(launch.layout, launch.model, launch.target.batched)
-    return Weighted._unchecked(reporter.report(theta, data), log_weights)
+    n, prepared = count("n", n), PreparedTarget(target, gaussian, "gaussian", rng)
+    _limits.require_rows("n", n * prepared.rows, gaussian.dim)
+    with prepared.running("importance", False):
+        problem = bind(prepared, None, gradients=False)
+        plan = Plan(_weigh, (n, bool(mixture)), climbs=False)
+        batch = prepared.ops.receive(
+            prepared.run(problem, plan, gaussian._as_stack()), problem.ops
+        )
+    read_log_weights(batch.log_weights)
+    reporter, data = Reporter.of(
+        prepared.layout, prepared.model, prepared.target.batched
+    )
+    return Weighted._unchecked(reporter.report(batch.theta, data), batch.log_weights)
 
 
-def weigh(
-    problem: Problem, means: Array, settings: tuple[int, bool], stack: Factored
-) -> tuple[Array, Array]:
-    """Give each Gaussian one slot."""
+def _weigh(
+    problem: Problem, settings: tuple[int, bool], means: Array, stack: Factored
+) -> Batch:
+    """Draw n proposals from each Gaussian in turn: a mixture with a slot for each."""
     (n, jointly), size = settings, means.shape[0]
-    mixture = Mixture(stack, problem.ops.counter((), size), problem.ops.arange(size))
-    return propose(problem, mixture, n * size, jointly=jointly)
+    return propose(
+        problem, Mixture(stack, problem.ops.arange(size)), n * size, jointly=jointly
+    )

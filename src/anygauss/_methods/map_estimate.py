@@ -9,10 +9,12 @@ from anygauss._backend.protocol import Tree
 from anygauss._density.target import Target
 from anygauss._inference import modes
 from anygauss._methods import options
-from anygauss._methods.conclude import warn_unconverged
-from anygauss._methods.launch import Launch
-from anygauss._results.mode import Mode, ModeArrays
-from anygauss._results.reporter import Reporter
+from anygauss._methods.conclude import evaluations_of, warn_unconverged
+from anygauss._methods.placement import bind
+from anygauss._methods.prepare import Plan, PreparedTarget
+from anygauss._positions.skeleton import take_arrays
+from anygauss._positions.transform import Transform, constrain
+from anygauss._results.mode import Mode, ModeArrays, ModeShape
 
 
 def map_estimate(
@@ -24,6 +26,7 @@ def map_estimate(
     history: int = 10,
     max_iterations: int = 1000,
     tolerance: float | None = None,
+    max_evaluations: int | None = None,
 ) -> Mode:
     """Climb to a mode by L-BFGS, from `init` or from all of `starts` in one batch.
 
@@ -34,6 +37,7 @@ def map_estimate(
         max_iterations: The most steps.
         tolerance: The distance from the mode to aim for, in sds. By default 4√ε for the
             dtype's ε: 6 × 10⁻⁸ in float64.
+        max_evaluations: The most rows that your functions are given.
 
     Raises:
         TypeError, ValueError: For a bad argument, start or density.
@@ -41,21 +45,28 @@ def map_estimate(
     Warns:
         ConvergenceWarning: If a path did not reach a mode.
     """
-    launch = Launch.of(target, init, starts, jacobian=bool(jacobian))
     if jacobian not in (True, False):
         raise TypeError(f"jacobian must be True or False, got {jacobian!r}")
+    prepared = PreparedTarget.of(target, init, starts, 0, jacobian=bool(jacobian))
     settings = modes.Settings(
-        options.history(launch, history),
-        options.stopping(launch, max_iterations, tolerance)._replace(nudge=True),
+        options.history(prepared, history),
+        options.stopping(prepared, max_iterations, tolerance)._replace(nudge=True),
         single=starts is None,
     )
-    ran = launch.run(launch.plan(modes.find_peaks, settings, bool(jacobian)), 0, False)
-    if launch.backend.is_concrete(ran.result.status):
-        launch.require_gradient(ran.result.status)
-        warn_unconverged(launch.backend.to_numpy(ran.result.status))
-    model = launch.model._replace(postprocess=None)
-    reporter, _ = Reporter.of(launch.layout, model, launch.target.batched)
-    mode: Mode = Mode._assemble(reporter, ModeArrays(ran.result, ran.evaluations))
-    if restore := launch.lowered.position:
-        mode._restored = restore(mode.position, starts is not None)
+    with prepared.running("map_estimate", False):
+        problem = bind(
+            prepared, options.budget(prepared, max_evaluations), width=prepared.rows
+        )
+        peaks = prepared.run(problem, Plan(modes.find_peaks, settings, confines=False))
+        if problem.backend.is_concrete(peaks.status):
+            prepared.require_gradient(peaks.status)
+            warn_unconverged(problem.backend.to_numpy(peaks.status))
+        peaks = prepared.ops.receive(peaks, problem.ops)
+        transform = Transform(prepared.layout, prepared.model.constraints)
+        position = constrain(transform, peaks.position)
+        if restore := prepared.lowered.position:
+            position = restore(position, starts is not None)
+    leaves, rest = take_arrays(prepared.backend, position)
+    arrays = ModeArrays(peaks, leaves, evaluations_of(problem.ledger.counts))
+    mode: Mode = Mode._assemble(ModeShape(prepared.layout, rest), arrays)
     return mode

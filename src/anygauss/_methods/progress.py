@@ -16,9 +16,9 @@ DELAY = 2.0
 
 @contextmanager
 def watching(
-    progress: bool | None, name: str, count: Callable[[], int] | None
+    progress: bool | None, name: str, read: Callable[[], tuple[int, str]]
 ) -> Iterator[None]:
-    """Show the time taken and, where they can be read, the evaluations so far."""
+    """Show the time taken and what `read` gives: the rows so far, and a note such as the ESS."""
     if progress not in (None, True, False):
         raise TypeError(f"progress must be True, False or None, got {progress!r}")
     if progress:
@@ -32,13 +32,11 @@ def watching(
         if not progress and (done.wait(DELAY) or find_spec("tqdm") is None):
             return
         tqdm = import_extra("tqdm.auto", "progress").tqdm
-        shape = None if count else "{desc}: compiling and running [{elapsed}]"
-        with tqdm(
-            desc=name, unit=" evaluations", leave=bool(progress), bar_format=shape
-        ) as bar:
+        with tqdm(desc=name, unit=" evaluations", leave=bool(progress)) as bar:
             while True:
                 finished = done.wait(0.2)
-                bar.n = count() if count else 0
+                bar.n, note = read()
+                bar.set_postfix_str(note, refresh=False)
                 bar.refresh()
                 if finished:
                     return

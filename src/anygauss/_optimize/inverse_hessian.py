@@ -1,6 +1,6 @@
 """L-BFGS's inverse Hessian, in a form that needs no recursion and no solve.
 
-With the steps as the rows of S, the falls in the gradient as those of Z, each pair
+With the steps as the rows of S, the decreases in the gradient as those of Z, each pair
 scaled to sᵀz = 1, and R = triu(SZᵀ) in the pairs' order of age,
 
     H = Vᵀ diag(α) V + SᵀR⁻ᵀR⁻¹S,  V = I − ZᵀR⁻¹S
@@ -24,70 +24,83 @@ class InverseHessian(NamedTuple):
 
     Attributes:
         diagonal: α, `[..., d]`.
-        steps, falls: S and Z, `[..., J + 1, d]`.
+        steps, gradient_changes: S and Z, `[..., J + 1, d]`.
         triangle: R⁻¹, `[..., J + 1, J + 1]`.
         slot: Where the next pair goes, `[...]`.
     """
 
     diagonal: Array
     steps: Array
-    falls: Array
+    gradient_changes: Array
     triangle: Array
     slot: Array
 
 
 def identity(ops: Ops, shape: Shape, history: int) -> InverseHessian:
     """Make H = I for positions of this shape."""
-    *lead, dim = shape
+    *batch_shape, dim = shape
     slots = history + 1
     return InverseHessian(
         ops.full(shape, 1.0),
-        ops.full((*lead, slots, dim), 0.0),
-        ops.full((*lead, slots, dim), 0.0),
-        ops.full((*lead, slots, slots), 0.0),
-        ops.counter(tuple(lead)),
+        ops.full((*batch_shape, slots, dim), 0.0),
+        ops.full((*batch_shape, slots, dim), 0.0),
+        ops.full((*batch_shape, slots, slots), 0.0),
+        ops.int_full(tuple(batch_shape)),
     )
 
 
 def multiply(ops: Ops, h: InverseHessian, vector: Array) -> Array:
     """Give H · vector."""
     weights = ops.matvec(h.triangle, ops.matvec(h.steps, vector))
-    rest = h.diagonal * (vector - ops.vecmat(weights, h.falls))
-    back = ops.vecmat(weights - ops.matvec(h.falls, rest), h.triangle)
+    rest = h.diagonal * (vector - ops.vecmat(weights, h.gradient_changes))
+    back = ops.vecmat(weights - ops.matvec(h.gradient_changes, rest), h.triangle)
     return rest + ops.vecmat(back, h.steps)
 
 
 def update(
-    ops: Ops, h: InverseHessian, step: Array, fall: Array, kept: Array, slots: Array
+    ops: Ops,
+    h: InverseHessian,
+    step: Array,
+    gradient_change: Array,
+    kept: Array,
+    slots: Array,
 ) -> InverseHessian:
     """Add a pair scaled to sᵀz = 1 where `kept`; elsewhere it must be zero.
 
     The oldest pair makes room. `slots` counts from 0 to J. `h`'s arrays may be overwritten.
     """
     xp, put_row = ops.xp, ops.backend.put_row
-    steps, falls = put_row(h.steps, h.slot, step), put_row(h.falls, h.slot, fall)
+    steps, gradient_changes = (
+        put_row(h.steps, h.slot, step),
+        put_row(h.gradient_changes, h.slot, gradient_change),
+    )
     slot = (h.slot + xp.astype(kept, h.slot.dtype)) % slots.shape[0]
-    here = ops.real(h.slot[..., None] == slots)
-    column = here - ops.matvec(h.triangle, ops.matvec(steps, fall))
+    here = ops.as_float(h.slot[..., None] == slots)
+    column = here - ops.matvec(h.triangle, ops.matvec(steps, gradient_change))
     triangle = h.triangle + column[..., None] * here[..., None, :]
     triangle = xp.where((slot[..., None] == slots)[..., None], 0.0, triangle)
 
     # The diagonal of the BFGS update, after rescaling (Gilbert and Lemaréchal 1989).
-    bends, shares = h.diagonal * fall * fall, step * step / h.diagonal
-    total = xp.sum(shares, axis=-1, keepdims=True)
-    rescale = xp.sum(bends, axis=-1, keepdims=True) / total
-    shrinkage = rescale * (total - shares) + bends
+    z_alpha_z, s_over_alpha_s = (
+        h.diagonal * gradient_change * gradient_change,
+        step * step / h.diagonal,
+    )
+    total = xp.sum(s_over_alpha_s, axis=-1, keepdims=True)
+    rescale = xp.sum(z_alpha_z, axis=-1, keepdims=True) / total
+    shrinkage = rescale * (total - s_over_alpha_s) + z_alpha_z
     diagonal = h.diagonal / shrinkage
-    if not ops.surely_finite(shrinkage, diagonal):  # As where the pair is zero.
+    if not ops.known_finite(shrinkage, diagonal):  # As where the pair is zero.
         usable = (diagonal > 0) & (diagonal < ops.huge)
         diagonal = xp.where(usable, diagonal, h.diagonal)
-    return InverseHessian(diagonal, steps, falls, triangle, slot)
+    return InverseHessian(diagonal, steps, gradient_changes, triangle, slot)
 
 
 def column_squares(ops: Ops, h: InverseHessian) -> tuple[Array, Array]:
     """Give Σ sⱼ² and Σ zⱼ² over the pairs: each coordinate's variance and curvature."""
     filled = ops.xp.linalg.diagonal(h.triangle)
-    return ops.vecmat(filled, h.steps * h.steps), ops.vecmat(filled, h.falls * h.falls)
+    return ops.vecmat(filled, h.steps * h.steps), ops.vecmat(
+        filled, h.gradient_changes * h.gradient_changes
+    )
 
 
 def draw(ops: Ops, h: InverseHessian, normals: Array) -> tuple[Array, Array]:
@@ -100,14 +113,16 @@ def draw(ops: Ops, h: InverseHessian, normals: Array) -> tuple[Array, Array]:
     root = xp.sqrt(h.diagonal)[..., None, :]
     wide, narrow = normals[..., :dim], normals[..., dim:] * filled[..., None, :]
     scaled = wide * root
-    offsets = scaled + ((narrow - scaled @ h.falls.mT) @ h.triangle) @ h.steps
+    offsets = (
+        scaled + ((narrow - scaled @ h.gradient_changes.mT) @ h.triangle) @ h.steps
+    )
 
     # The map ignores the normals' part in the row space of N = [S/√α, L], where L is
     # the strict lower triangle of SZᵀ. And det H = det α · det NNᵀ.
     slots = filled.shape[-1]
     order = (ops.arange(slots) - h.slot[..., None]) % slots
-    newer = ops.real(order[..., None] > order[..., None, :]) * filled[..., None, :]
-    lower = (h.steps @ h.falls.mT) * newer * filled[..., None]
+    newer = ops.as_float(order[..., None] > order[..., None, :]) * filled[..., None, :]
+    lower = (h.steps @ h.gradient_changes.mT) * newer * filled[..., None]
     null = h.steps * (filled[..., None] / root)
     gram = null @ null.mT + lower @ lower.mT + ops.eye(slots) * (1 - filled)[..., None]
     log_det, ignored = _eliminate(ops, gram, null @ wide.mT + lower @ narrow.mT)
@@ -138,13 +153,16 @@ def to_gaussian(ops: Ops, mean: Array, h: InverseHessian) -> Factored:
     """Put N(mean, H) in orthonormal form, of rank min(d, 2J). All must be finite."""
     xp, slots = ops.xp, h.triangle.shape[-1]
     scale = xp.sqrt(h.diagonal)
-    steps, falls = h.steps / scale[..., None, :], h.falls * scale[..., None, :]
+    steps, gradient_changes = (
+        h.steps / scale[..., None, :],
+        h.gradient_changes * scale[..., None, :],
+    )
     others = (h.slot[..., None] + 1 + ops.arange(slots - 1)) % slots
-    spanning = xp.concat(ops.take((steps, falls), others), axis=-2)
+    spanning = xp.concat(ops.take((steps, gradient_changes), others), axis=-2)
     basis = xp.linalg.qr(spanning.mT)[0]
     # Within that span, H/α is FᵀF. F's singular values keep more digits than its square.
     weights = h.triangle @ (steps @ basis)
-    rest = ops.eye(basis.shape[-1]) - (falls @ basis).mT @ weights
-    factor = ops.finite(xp.concat([rest, weights], axis=-2))
+    rest = ops.eye(basis.shape[-1]) - (gradient_changes @ basis).mT @ weights
+    factor = ops.replace_nonfinite(xp.concat([rest, weights], axis=-2))
     _, singular, turn = xp.linalg.svd(factor, full_matrices=False)
     return Factored(mean, scale, turn @ basis.mT, xp.maximum(singular, ops.eps) ** 2)

@@ -1,8 +1,8 @@
 """L-BFGS ascent of many paths at once, as one flat loop.
 
 Each pass evaluates one trial point for each path, which then accepts it or shrinks its
-step, so no path waits for another's line search. Every few passes, `review` decides
-whether a path that has come to rest is really at a mode.
+step, so no path waits for another's line search. Every few passes, `convergence` decides
+whether a path that has paused is really at a mode.
 """
 
 from __future__ import annotations
@@ -12,22 +12,24 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from anygauss._backend.protocol import Array
-from anygauss._density.density import Slope
 from anygauss._density.problem import Problem
-from anygauss._errors import Status
+from anygauss._density.source import ValueAndGrad
 from anygauss._optimize import inverse_hessian
 from anygauss._optimize.inverse_hessian import InverseHessian
 
-RUNNING, RESTING = int(Status.RUNNING), int(Status.RESTING)
+RUNNING, NEEDS_CHECK = 100, 101
+"""The states of a path that has not ended. They lie above every `Status`."""
 
 _PATIENCE = 60
-"""Passes without progress after which a path rests. A good pair counts as three."""
+"""Passes without progress after which a path pauses. A good pair counts as three."""
 
 
 class Objective(Protocol):
-    """What is climbed: `Density.slope`, or the like of it."""
+    """What is climbed: `Evaluator.value_and_grad`, or the like of it."""
 
-    def __call__(self, theta: Array, spacing: Array | None, wanted: Array) -> Slope: ...
+    def __call__(
+        self, theta: Array, spacing: Array | None, active: Array
+    ) -> ValueAndGrad: ...
 
 
 class Stopping(NamedTuple):
@@ -92,8 +94,8 @@ def start(problem: Problem, origins: Array, offsets: Array, history: int) -> Pat
         idle=ops.full(paths, 0.0),
         moved=ops.flags(paths, False),
         origin=ops.full(paths, -math.inf),
-        iterations=ops.counter(paths),
-        status=ops.counter(paths, RUNNING),
+        iterations=ops.int_full(paths),
+        status=ops.int_full(paths, RUNNING),
     )
 
 
@@ -124,16 +126,16 @@ def stepper(
         running = path.status == RUNNING
         position = path.position + path.length[..., None] * path.direction
         value, gradient, spacing = objective(position, path.spacing, running)
-        moves, fall = position - path.position, path.gradient - gradient
+        moves, gradient_change = position - path.position, path.gradient - gradient
         rise, promised = value - path.value, path.length * path.gain
-        noise, curvature = density.margin(value, 8), ops.dot(moves, fall)
+        noise, curvature = density.margin(value, 8), ops.dot(moves, gradient_change)
 
         # Armijo's test. A pair is kept if the slope along the step fell, which ignores
         # units; and not on entering, when the rise is infinite.
         rose = rise > 1e-4 * promised + noise
         curved = (curvature > slack * promised) & (curvature + rise < ops.huge)
         accepted = kept = rose & curved
-        usual = ops.surely(kept)
+        usual = ops.known_all_true(kept)
         if not usual:
             # Where rounding hides the rise, the slope alone decides.
             level = ops.dot(gradient, path.direction) >= -0.8 * path.gain
@@ -149,7 +151,7 @@ def stepper(
 
         weight = xp.sqrt(curvature)[..., None]
         hessian = inverse_hessian.update(
-            ops, path.hessian, moves / weight, fall / weight, kept, slots
+            ops, path.hessian, moves / weight, gradient_change / weight, kept, slots
         )
         direction = inverse_hessian.multiply(ops, hessian, gradient)
         gain = ops.dot(gradient, direction)
@@ -169,9 +171,11 @@ def stepper(
             onward = xp.where(kept, onward, ~accepted | (gain > 0))
             onward = onward & (new.idle <= _PATIENCE)
         onward = onward & (new.iterations < stopping.max_iterations)
-        if ops.surely(onward):
+        if ops.known_all_true(onward):
             return new
-        return new._replace(status=xp.where(running & ~onward, RESTING, path.status))
+        return new._replace(
+            status=xp.where(running & ~onward, NEEDS_CHECK, path.status)
+        )
 
     return step
 
@@ -180,7 +184,7 @@ def _allow_for_setbacks(problem: Problem, old: Path, new: Path, trial: _Trial) -
     """Correct a state that took each trial for a full success."""
     ops, xp, (rise, promised, noise, accepted, kept) = problem.ops, problem.xp, trial
     entering = old.value == -math.inf
-    if not ops.surely(kept):
+    if not ops.known_all_true(kept):
         # With no pair the density is not concave here, so the step must grow.
         grown = xp.where(entering, new.gain**-0.5, 4 * old.length)
         # The peak of the parabola through the two values; a tenth if outside.
@@ -196,7 +200,7 @@ def _allow_for_setbacks(problem: Problem, old: Path, new: Path, trial: _Trial) -
     progress = (accepted & (rise > noise)) | (kept & (new.gain < old.least_gain / 2))
     return new._replace(
         least_gain=xp.where(kept & progress, new.gain, old.least_gain),
-        idle=xp.where(progress, new.idle, old.idle + 1 + 2 * ops.real(kept)),
+        idle=xp.where(progress, new.idle, old.idle + 1 + 2 * ops.as_float(kept)),
         iterations=xp.where(accepted & ~entering, new.iterations, old.iterations),
     )
 
@@ -204,7 +208,7 @@ def _allow_for_setbacks(problem: Problem, old: Path, new: Path, trial: _Trial) -
 def enough_gain(
     problem: Problem, stopping: Stopping, value: Array, noise: Array
 ) -> Array | float:
-    """Give the predicted gain at which a path may rest."""
+    """Give the predicted gain at which a path may pause."""
     xp, enough = problem.xp, stopping.tolerance**2
     if stopping.relative:
         enough = enough + xp.minimum(stopping.relative * xp.abs(value), 1e-5)

@@ -236,12 +236,12 @@ def _side(entries: int) -> int:
 
 
 def _fill_triangle(ops: Ops, entries: Array, size: int, diagonal: int) -> Array:
-    xp, lead, total = ops.xp, entries.shape[:-1], entries.shape[-1]
+    xp, batch_shape, total = ops.xp, entries.shape[:-1], entries.shape[-1]
     source = np.full((size, size), total)
     source[np.tril_indices(size, diagonal)] = np.arange(total)
-    padded = xp.concat([entries, ops.full((*lead, 1), 0.0)], axis=-1)
+    padded = xp.concat([entries, ops.full((*batch_shape, 1), 0.0)], axis=-1)
     filled = xp.take(padded, ops.integers(source.ravel()), axis=-1)
-    return xp.reshape(filled, (*lead, size, size))
+    return xp.reshape(filled, (*batch_shape, size, size))
 
 
 def _read_triangle(ops: Ops, matrix: Array, diagonal: int) -> Array:

@@ -66,18 +66,18 @@ class Layout:
         """Concatenate parameters that share their leading axes, to `[..., dim]`."""
         xp, pieces = self.ops.xp, []
         for leaf, shape in zip(parameters, self.parameters.values(), strict=True):
-            lead = leaf.shape[: leaf.ndim - len(shape)]
-            pieces.append(xp.reshape(leaf, (*lead, math.prod(shape))))
+            batch_shape = leaf.shape[: leaf.ndim - len(shape)]
+            pieces.append(xp.reshape(leaf, (*batch_shape, math.prod(shape))))
         return xp.concat(pieces, axis=-1)
 
     def split(self, flat: Array) -> list[Array]:
         """Undo `join`."""
         if self.is_flat:
             return [flat]
-        reshape, lead = self.ops.xp.reshape, flat.shape[:-1]
+        reshape, batch_shape = self.ops.xp.reshape, flat.shape[:-1]
         bounds = zip(self.offsets, self.offsets[1:], strict=False)
         return [
-            reshape(flat[..., start:stop], (*lead, *shape))
+            reshape(flat[..., start:stop], (*batch_shape, *shape))
             for (start, stop), shape in zip(
                 bounds, self.parameters.values(), strict=True
             )
@@ -116,8 +116,8 @@ class Layout:
         """Give a tree's parameters, and the leading axes that they must share."""
         leaves, shared = self.match(tree, argument), None
         for leaf, (index, shape) in zip(leaves, self.parameters.items(), strict=True):
-            lead = tuple(leaf.shape[: max(leaf.ndim - len(shape), 0)])
-            shared = lead if shared is None else shared
+            batch_shape = tuple(leaf.shape[: max(leaf.ndim - len(shape), 0)])
+            shared = batch_shape if shared is None else shared
             if tuple(leaf.shape) != (*shared, *shape):
                 raise ValueError(
                     f"{self.locate(argument, index)} must have shape"
@@ -131,14 +131,20 @@ class Layout:
 
     def owner(self, coordinate: int) -> int:
         """Give the index of the leaf that holds a coordinate of the flat vector."""
-        rank = np.searchsorted(self.offsets, coordinate, side="right") - 1
-        return list(self.parameters)[int(rank)]
+        parameter_index = np.searchsorted(self.offsets, coordinate, side="right") - 1
+        return list(self.parameters)[int(parameter_index)]
+
+    def element(self, coordinate: int) -> tuple[int, Shape]:
+        """Give the leaf that holds a coordinate of the flat vector, and its place there."""
+        index = self.owner(coordinate)
+        first = self.offsets[list(self.parameters).index(index)]
+        return index, tuple(
+            map(int, np.unravel_index(coordinate - first, self.parameters[index]))
+        )
 
     def name_element(self, argument: str, coordinate: int) -> str:
         """Name a coordinate of the flat vector: `init['beta'][2]`."""
-        index = self.owner(coordinate)
-        first = self.offsets[list(self.parameters).index(index)]
-        place = np.unravel_index(coordinate - first, self.parameters[index])
+        index, place = self.element(coordinate)
         return self.locate(argument, index) + "".join(f"[{i}]" for i in place)
 
     def _as_array(self, leaf: Any, argument: str, index: int) -> Array:

@@ -195,9 +195,9 @@ def _shapes(
     """Give the parameters' shapes, less the leading axes that they must share."""
     shared = None
     for index, leaf in parameters.items():
-        lead = tuple(leaf.shape[:leading_axes])
-        shared = lead if shared is None else shared
-        if len(lead) < leading_axes or lead != shared or 0 in lead:
+        batch_shape = tuple(leaf.shape[:leading_axes])
+        shared = batch_shape if shared is None else shared
+        if len(batch_shape) < leading_axes or batch_shape != shared or 0 in batch_shape:
             raise ValueError(
                 f"{where(index)} has shape {tuple(leaf.shape)}, but every leaf needs"
                 " the same leading axis, with one row for each path"

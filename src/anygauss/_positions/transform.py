@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -17,7 +18,7 @@ from anygauss._backend.registry import is_array
 from anygauss._positions.constraints import BuiltIn, Fixed, Real
 from anygauss._positions.layout import Layout, is_number_list
 from anygauss._positions.reading import Position
-from anygauss._positions.skeleton import Skeleton, take_arrays
+from anygauss._positions.skeleton import Skeleton, compute, take_arrays
 
 
 class Transform:
@@ -26,10 +27,10 @@ class Transform:
     def __init__(self, layout: Layout, constraints: Sequence[Any]) -> None:
         self.layout, self.ops = layout, layout.ops
         self.constraints = tuple(constraints)
-        # By rank among the parameters, those that are not simply real.
+        # By index among the parameters, those that are not simply real.
         self.bounded = {
-            rank: constraints[index]
-            for rank, index in enumerate(layout.parameters)
+            parameter_index: constraints[index]
+            for parameter_index, index in enumerate(layout.parameters)
             if not isinstance(constraints[index], Real)
         }
         self._fixed = {
@@ -40,24 +41,28 @@ class Transform:
 
     def forward(self, theta: Array) -> tuple[list[Array], Array | float]:
         """Give the parameters of `[..., d]` rows, and the log Jacobians `[...]`."""
-        xp, lead = self.ops.xp, tuple(theta.shape[:-1])
+        xp, batch_shape = self.ops.xp, tuple(theta.shape[:-1])
         parameters, log_jacobian = self.layout.split(theta), 0.0
-        for rank, constraint in self.bounded.items():
-            parameters[rank], terms = self.apply(constraint, parameters[rank], lead)
-            if terms.ndim > len(lead):
-                terms = xp.sum(terms, axis=tuple(range(len(lead), terms.ndim)))
+        for parameter_index, constraint in self.bounded.items():
+            parameters[parameter_index], terms = self.apply(
+                constraint, parameters[parameter_index], batch_shape
+            )
+            if terms.ndim > len(batch_shape):
+                terms = xp.sum(terms, axis=tuple(range(len(batch_shape), terms.ndim)))
             log_jacobian = log_jacobian + terms
         return parameters, log_jacobian
 
-    def apply(self, constraint: Any, u: Array, lead: Shape) -> tuple[Array, Array]:
-        """Run one constraint forward, on a leaf with leading axes `lead`."""
+    def apply(
+        self, constraint: Any, u: Array, batch_shape: Shape
+    ) -> tuple[Array, Array]:
+        """Run one constraint forward, on a leaf with leading axes `batch_shape`."""
         if isinstance(constraint, BuiltIn):
             return constraint.forward(u)  # type: ignore[attr-defined]
-        x, log_jacobian = over_rows(self.ops, constraint.forward, lead, u)
-        return self.ops.real(x), self.ops.real(log_jacobian)
+        x, log_jacobian = over_rows(self.ops, constraint.forward, batch_shape, u)
+        return self.ops.as_float(x), self.ops.as_float(log_jacobian)
 
-    def build(self, parameters: Sequence[Array], lead: Shape = ()) -> Tree:
-        """Make a position of parameters with leading axes `lead`, and fixed leaves."""
+    def build(self, parameters: Sequence[Array], batch_shape: Shape = ()) -> Tree:
+        """Make a position of parameters with leading axes `batch_shape`, and fixed leaves."""
         if self.layout.is_bare:
             return parameters[0]
         layout, xp = self.layout, self.ops.xp
@@ -65,10 +70,10 @@ class Transform:
             return layout.build(parameters)
         leaves = list(layout.constants)
         for index, value in self._fixed.items():
-            if lead and isinstance(value, int):
+            if batch_shape and isinstance(value, int):
                 value = self.ops.integers(value)
-            if lead and is_array(value):
-                value = xp.broadcast_to(value, (*lead, *value.shape))
+            if batch_shape and is_array(value):
+                value = xp.broadcast_to(value, (*batch_shape, *value.shape))
             leaves[index] = value
         for index, parameter in zip(layout.parameters, parameters, strict=True):
             leaves[index] = parameter
@@ -77,6 +82,16 @@ class Transform:
     def position(self, theta: Array) -> Tree:
         """Give the position of `[..., d]` rows."""
         return self.build(self.forward(theta)[0], tuple(theta.shape[:-1]))
+
+
+def constrain(transform: Transform, theta: Array) -> Tree:
+    """Give the position of `[..., d]` rows, in one program if the backend compiles."""
+    parameters = [theta]
+    if transform.bounded or not transform.layout.is_flat:
+        parameters = compute(
+            transform.ops.backend, lambda x: transform.forward(x)[0], theta
+        )
+    return transform.build(parameters, tuple(theta.shape[:-1]))
 
 
 def unconstrain(position: Position, argument: str) -> tuple[Layout, list[Array]]:
@@ -88,10 +103,12 @@ def unconstrain(position: Position, argument: str) -> tuple[Layout, list[Array]]
     if not bounded:
         return layout, position.parameters
 
-    free, valid = backend.call(_invert, (layout, argument), constraints, bounded)
+    free, valid = compute(
+        backend, partial(_invert, layout, argument, constraints), bounded
+    )
     shapes = list(layout.shapes)
     for index, x in bounded.items():
-        lead = x.ndim - len(layout.parameters[index])
+        batch_shape = x.ndim - len(layout.parameters[index])
         if (
             backend.is_concrete(valid[index])
             and not backend.to_numpy(valid[index]).all()
@@ -100,9 +117,9 @@ def unconstrain(position: Position, argument: str) -> tuple[Layout, list[Array]]
             needed = getattr(constraints[index], "requirement", "inside its constraint")
             raise ValueError(
                 f"{layout.locate(argument, index)} must be {needed}, and not on the"
-                f" boundary; got {f'{x[row, ...]} at path {row}' if lead else x}"
+                f" boundary; got {f'{x[row, ...]} at path {row}' if batch_shape else x}"
             )
-        shapes[index] = tuple(free[index].shape[lead:])
+        shapes[index] = tuple(free[index].shape[batch_shape:])
     layout = replace(layout, shapes=tuple(shapes))
     if layout.dim == 0:
         raise ValueError(f"the constraints leave {argument} no free parameter")
@@ -110,17 +127,16 @@ def unconstrain(position: Position, argument: str) -> tuple[Layout, list[Array]]
 
 
 def _invert(
-    static: tuple[Layout, str], constraints: Sequence[Any], leaves: dict[int, Array]
+    layout: Layout, argument: str, constraints: Sequence[Any], leaves: dict[int, Array]
 ) -> tuple[dict[int, Array], dict[int, Array]]:
-    layout, argument = static
     ops, free, valid = layout.ops, {}, {}
     xp = ops.xp
     for index, x in leaves.items():
         constraint, shape = constraints[index], layout.parameters[index]
-        lead = tuple(x.shape[: x.ndim - len(shape)])
+        batch_shape = tuple(x.shape[: x.ndim - len(shape)])
         if not isinstance(constraint, BuiltIn):
-            u = ops.real(over_rows(ops, constraint.inverse, lead, x))
-            free[index], valid[index] = u, _each(xp, xp.isfinite(u), lead)
+            u = ops.as_float(over_rows(ops, constraint.inverse, batch_shape, x))
+            free[index], valid[index] = u, _each(xp, xp.isfinite(u), batch_shape)
             continue
         built_in: Any = constraint
         try:
@@ -134,27 +150,27 @@ def _invert(
                 f"{layout.locate(argument, index)} must be {built_in.requirement}:"
                 f" {error}"
             ) from None
-        free[index], valid[index] = u, _each(xp, xp.isfinite(u), lead)
+        free[index], valid[index] = u, _each(xp, xp.isfinite(u), batch_shape)
         if built_in.axes and math.prod(shape):
             # Sums and symmetries are met only to the digits that people type.
             close = xp.abs(back - x) <= 1e-4 * xp.max(xp.abs(x))
-            valid[index] = valid[index] & _each(xp, close, lead)
+            valid[index] = valid[index] & _each(xp, close, batch_shape)
     return free, valid
 
 
-def _each(xp: Any, flags: Array, lead: Shape) -> Array:
-    return xp.all(flags, axis=tuple(range(len(lead), flags.ndim)))
+def _each(xp: Any, flags: Array, batch_shape: Shape) -> Array:
+    return xp.all(flags, axis=tuple(range(len(batch_shape), flags.ndim)))
 
 
 def over_rows(
     ops: Ops,
     function: Callable[..., Tree],
-    lead: Shape,
+    batch_shape: Shape,
     *arrays: Array,
     vectorize: bool = True,
 ) -> Any:
-    """Map a user's function, which returns a tree, over the leading axes `lead`."""
-    xp, backend, rows = ops.xp, ops.backend, math.prod(lead)
+    """Map a user's function, which returns a tree, over the leading axes `batch_shape`."""
+    xp, backend, rows = ops.xp, ops.backend, math.prod(batch_shape)
     skeletons: list[Skeleton] = []
 
     def one(*row: Array) -> list[Array]:
@@ -168,22 +184,24 @@ def over_rows(
         # The user may hand back the same buffer every time.
         return [backend.copy(_to_array(ops, leaf)) for leaf in leaves]
 
-    flat = [xp.reshape(x, (rows, *x.shape[len(lead) :])) for x in arrays]
-    results = None if lead else one(*arrays)
-    if lead and vectorize and backend.vectorizes:
+    flat = [xp.reshape(x, (rows, *x.shape[len(batch_shape) :])) for x in arrays]
+    results = None if batch_shape else one(*arrays)
+    if batch_shape and vectorize and backend.vectorizes:
         with suppress(*backend.vectorize_errors):
             results = backend.vectorize(one)(*flat)
     if results is None:
         each = [one(*row) for row in zip(*map(backend.rows, flat), strict=True)]
         results = [backend.stack(column) for column in zip(*each, strict=True)]
-    stacks = [xp.reshape(r, (*lead, *r.shape[1:])) if lead else r for r in results]
+    stacks = [
+        xp.reshape(r, (*batch_shape, *r.shape[1:])) if batch_shape else r
+        for r in results
+    ]
     return skeletons[0].fill(backend, stacks)
 
 
 def _is_numeric(leaf: object) -> bool:
-    return (
-        is_array(leaf) or isinstance(leaf, Number | np.generic) or is_number_list(leaf)
-    )
+    plain = isinstance(leaf, Number) or is_number_list(leaf)
+    return plain or is_array(leaf) or hasattr(leaf, "__array__")  # As pandas' have.
 
 
 def _to_array(ops: Ops, leaf: Any) -> Array:

@@ -2,34 +2,33 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
 from anygauss import _arguments, _limits
 from anygauss._backend.ops import tree_map
 from anygauss._backend.protocol import Array, Container, Tree
-from anygauss._density.density import Evaluations
-from anygauss._density.problem import Randomness, Stream
+from anygauss._backend.random import Randomness, Stream
+from anygauss._density.ledger import Evaluations
 from anygauss._density.target import Export
 from anygauss._distributions import factored, resampling
 from anygauss._distributions.gaussian import Gaussian
-from anygauss._errors import Status
-from anygauss._inference.outcome import Outcome, Sample
+from anygauss._inference.outcome import ConcernKind, Outcome, Sample
 from anygauss._positions.layout import Layout, labelled_arrays
-from anygauss._positions.skeleton import Skeleton
-from anygauss._positions.transform import Transform
-from anygauss._results import arviz, plot
-from anygauss._results.reporter import Reporter
-from anygauss._results.scalars import plain
-from anygauss._results.summary import Summary, summarise
-from anygauss._results.verdict import describe
+from anygauss._positions.transform import Transform, constrain
+from anygauss._results import arviz, pairs, plot
+from anygauss._results.origin import Origin
+from anygauss._results.scalars import plain, statuses
+from anygauss._results.summary import Summary, summarise_chains
+from anygauss._results.verdict import Concern, Evidence, describe
 from anygauss._results.weighted import Weighted
+
+_STAND_IN_CHAINS = 4
+"""How many chains draws that came from weights are laid out as."""
 
 
 class Paths(NamedTuple):
@@ -49,18 +48,6 @@ class Paths(NamedTuple):
     trace: Array
 
 
-@dataclass(frozen=True, eq=False)
-class Origin:
-    """What a result keeps of the call that made it, other than arrays."""
-
-    method: str
-    reporter: Reporter
-    draws: Skeleton
-    coords: dict[str, Any]
-    dims: dict[str, Any]
-    export: Any
-
-
 class ApproximationArrays(NamedTuple):
     """The outcome, the counts, the draws' leaves, and what `postprocess` reads."""
 
@@ -74,7 +61,9 @@ class Approximation(Container):
     """An approximate posterior, with a verdict on it. It prints as a table.
 
     From `fit_many` or `jax.vmap`, every attribute has a leading axis of data sets, and
-    `result[i]` is one of them. With `draws=0`, the draws and the verdict are `None`.
+    `result[i]` is one of them. With `draws=0`, the draws and their figures are `None`, and so
+    are `reliable` and `verdict` unless there is a concern. The annotations are those of the
+    ordinary call.
     """
 
     _static: Origin
@@ -86,12 +75,25 @@ class Approximation(Container):
         return self._static.draws.fill(self._layout.ops.backend, self._arrays.draws)
 
     @cached_property
-    def weighted(self) -> Weighted | None:
-        """The proposals, reported as the draws are, with their raw log ratios."""
-        if self._sample is None:
-            return None
-        draws = self._report(self._sample.proposals)
-        return Weighted._unchecked(draws, self._sample.log_weights)
+    def weighted(self) -> Weighted:
+        """The proposals, reported as the draws are, with their raw log ratios.
+
+        Where chains ran, these are the draws, with equal weights.
+        """
+        sample = self._sample
+        if sample is None:
+            return cast(Weighted, None)
+        single = self._is_printable()
+        draws = (
+            self.draws
+            if single
+            and int(sample.chains)
+            and sample.proposals.shape == sample.draws.shape
+            else self._report(sample.proposals)
+        )
+        return Weighted._unchecked(
+            draws, sample.log_weights, self.verdict if single else None
+        )
 
     @property
     def gaussian(self) -> Gaussian:
@@ -106,46 +108,74 @@ class Approximation(Container):
     @property
     def paths(self) -> Paths:
         """Each path's Gaussian, bound, iterations, status and trace."""
-        gaussians, *rest = self._outcome.paths
-        return Paths(Gaussian._assemble(self._layout, gaussians), *rest)
+        record = self._outcome.paths
+        gaussians = Gaussian._assemble(self._layout, record.gaussian)
+        status = statuses(self._layout.ops.backend, record.status)
+        return Paths(gaussians, record.elbo, record.iterations, status, record.trace)
 
     @property
-    def pareto_k(self) -> Array | None:
-        """The shape of the importance weights' tail, k̂."""
+    def pareto_k(self) -> Array:
+        """The shape of the importance weights' tail, k̂. It decides nothing where chains ran."""
         return self._sample and self._sample.pareto_k
 
     @property
-    def ess(self) -> Array | None:
-        """The importance weights' effective sample size."""
+    def ess(self) -> Array:
+        """For `fit`, the least effective size of the draws' coordinates; else the weights'."""
         return self._sample and self._sample.ess
 
     @property
-    def reliable(self) -> Any:
-        """Whether k̂ and the ESS pass, and nothing else speaks against the draws."""
-        return self._sample and self._plain(self._outcome.concerns, int) == 0
+    def concerns(self) -> tuple[Concern, ...]:
+        """What speaks against the draws, gravest first. Raises `ValueError` for many fits."""
+        self._require_one("concerns")
+        bits, suspects = int(self._outcome.concerns), self._host(self._outcome.suspects)
+        return tuple(
+            Concern(
+                kind, self._static.name_coordinates(np.flatnonzero(suspects & kind))
+            )
+            for kind in ConcernKind(bits)
+        )
 
     @property
-    def verdict(self) -> str | None:
-        """The same in words, with what to do next."""
-        if self._sample is None:
-            return None
-        _, log_weights, _, k, ess = self._one_sample("verdict")
-        concerns, rows = int(self._outcome.concerns), log_weights.shape[0]
-        return describe(concerns, float(k), float(ess), rows, self._static.method)
+    def reliable(self) -> bool:
+        """Whether there is no concern. From `fit_many` or under `jax.jit`, an array."""
+        with self._layout.ops.on_device():
+            sound = self._plain(self._outcome.concerns, int) == 0
+        return cast(bool, None if self._sample is None and sound is True else sound)
+
+    @property
+    def verdict(self) -> str:
+        """What was checked, what is wrong and where, how far off it may be, and what to do."""
+        if self._sample is None and (self.elbo.ndim or not self.concerns):
+            return cast(str, None)
+        self._require_one("verdict")
+        return describe(
+            self.concerns,
+            self._evidence(),
+            self._static.method,
+            self._static.first_error,
+        )
 
     @property
     def status(self) -> Any:
         """`Status.CONVERGED`, or the failure that could not be raised here."""
-        return self._plain(self._outcome.status, Status)
+        return statuses(self._layout.ops.backend, self._outcome.status)
 
     @property
-    def log_evidence(self) -> Array | None:
-        """Laplace's formula for `laplace`, and otherwise the importance estimate."""
+    def log_evidence(self) -> Array:
+        """Laplace's formula for `laplace`; else from the weights, or a bridge to the chains."""
         return self._outcome.log_evidence
 
     @property
+    def log_evidence_se(self) -> Array:
+        """Its standard error; infinite where that cannot be known.
+
+        For `laplace` it includes the formula's distance from the importance estimate.
+        """
+        return self._outcome.log_evidence_se
+
+    @property
     def evaluations(self) -> Evaluations:
-        """The rows asked of the target."""
+        """The rows that this call asked of the target."""
         return Evaluations(*(self._plain(n, int) for n in self._arrays.evaluations))
 
     def sample(self, n: int, rng: Any = None) -> Tree:
@@ -162,50 +192,97 @@ class Approximation(Container):
             theta = self._new_rows(_gaussian_rows, n, rng)
         else:
             theta = self._new_rows(_distinct_rows, n, rng)
-        return self._layout.unflatten(theta) if unconstrained else self._report(theta)
+        with self._layout.ops.on_device():
+            return (
+                self._layout.unflatten(theta) if unconstrained else self._report(theta)
+            )
 
     def summary(self) -> Summary:
-        """Give each element's mean, sd and quantiles, with k̂ and the ESS."""
+        """Give each element's mean, sd and quantiles, with its standard error, ESS and R-hat."""
         sample = self._one_sample("summary()")
-        k, ess = float(sample.pareto_k), float(sample.ess)
-        return summarise(self._named_draws(), None, k, ess, str(self.verdict))
+        figures = float(sample.pareto_k), float(sample.ess), self.verdict
+        return summarise_chains(
+            self._named_draws(), self._as_chains(sample), bool(sample.chains), *figures
+        )
 
     def to_arviz(
         self, coords: Any = None, dims: Any = None, log_likelihood: bool = False
     ) -> Any:
-        """Give the draws as one chain of ArviZ's, with the verdict among the attributes.
+        """Give the draws to ArviZ, whose ESS, standard errors and R-hat are then true of them.
 
-        ArviZ's own ESS cannot see repeated draws: read `attrs["importance_ess"]`.
+        Chains stay chains, with `diverging` in `sample_stats`. Draws from weights are laid
+        out as four chains. A remainder that would leave them unequal is dropped.
+
+        Args:
+            coords, dims: As ArviZ takes them. They override the target's.
+            log_likelihood: Whether to add that group, which needs an adapter's target.
+
+        Raises:
+            ValueError: If `dims` names no variable, or there is no log likelihood to give.
         """
-        sample, origin = self._one_sample("to_arviz()"), self._static
+        sample, origin, ops = (
+            self._one_sample("to_arviz()"),
+            self._static,
+            self._layout.ops,
+        )
+        order = self._as_chains(sample)
+        groups = {
+            "posterior": {name: x[order] for name, x in self._named_draws().items()}
+        }
+        if sample.chains:
+            diverging = self._host(sample.diverging)[: order.size]
+            groups["sample_stats"] = {"diverging": diverging.reshape(order.shape)}
+        export = Export(groups, origin.coords, origin.dims)
+        if origin.export is not None:
+            with ops.backend.scope(ops.device):
+                theta = ops.array(self._host(sample.draws)[order.ravel()])
+                positions = constrain(
+                    Transform(self._layout, origin.reporter.constraints), theta
+                )
+            export = origin.export(export, positions, log_likelihood)
+        elif log_likelihood:
+            raise ValueError(
+                "log_likelihood=True needs a fit of an adapter's target that was not pickled. For"
+                " a plain Target, return the terms from postprocess and make them a group yourself."
+            )
         attributes = {
             "inference_library": "anygauss",
             "method": origin.method,
             "pareto_k": float(sample.pareto_k),
-            "importance_ess": float(sample.ess),
+            "importance_ess": float(sample.weights_ess),
             "reliable": int(self.reliable),
             "verdict": self.verdict,
         }
-        posterior = {
-            k: v.reshape(4, -1, *v.shape[1:]) for k, v in self._named_draws().items()
-        }
-        export = Export({"posterior": posterior}, origin.coords, origin.dims)
-        if origin.export is not None:
-            transform = Transform(self._layout, origin.reporter.constraints)
-            export = origin.export(
-                export, transform.position(sample.draws), log_likelihood
-            )
         return arviz.convert(export, coords, dims, attributes)
 
-    def plot(self) -> Any:
-        """Draw the ELBO along the paths, the weights' tail and the margins, as a Figure."""
-        sample, host = self._one_sample("plot()"), self._layout.ops.backend.to_numpy
+    def plot(
+        self, kind: Literal["overview", "pairs"] = "overview", parameters: Any = None
+    ) -> Any:
+        """Draw a Matplotlib figure.
+
+        Args:
+            kind: `"overview"` has how the fit went, and the margins. `"pairs"` is a corner plot.
+            parameters: For `"pairs"`: names of elements, or of whole leaves. By default, the
+                six most doubtful.
+
+        Raises:
+            ValueError: For an unknown kind or name.
+        """
+        sample, draws = self._one_sample("plot()"), self._named_draws()
+        if kind not in ("overview", "pairs"):
+            raise ValueError(f"kind must be 'overview' or 'pairs', got {kind!r}")
+        if kind == "pairs":
+            diverged = self._host(sample.order)[self._host(sample.diverging)]
+            return pairs.figure(
+                draws, self.summary(), self.concerns, diverged, parameters
+            )
+        order = self._as_chains(sample) if sample.chains else None
+        trace, log_weights = (
+            self._host(self.paths.trace),
+            self._host(sample.log_weights),
+        )
         return plot.figure(
-            self._static.method,
-            host(self.paths.trace),
-            host(sample.log_weights),
-            self._named_draws(),
-            self.summary(),
+            self._static.method, trace, log_weights, draws, self.summary(), order
         )
 
     def __len__(self) -> int:
@@ -219,8 +296,9 @@ class Approximation(Container):
         return True
 
     def __getitem__(self, index: int) -> Approximation:
-        index = range(len(self))[operator.index(index)]
-        arrays = tree_map(lambda array: array[index, ...], self._arrays)
+        index = _arguments.index(index, len(self))
+        with self._layout.ops.on_device():
+            arrays = tree_map(lambda array: array[index, ...], self._arrays)
         result: Approximation = self._assemble(self._static, arrays)
         return result
 
@@ -235,8 +313,10 @@ class Approximation(Container):
     def __repr__(self) -> str:
         if self._is_printable():
             return repr(self.summary())
-        lead = f", data_sets={len(self)}" if self.elbo.ndim else ""
-        return f"Approximation({self._static.method}, dim={self._layout.dim}{lead})"
+        batch_shape = f", data_sets={len(self)}" if self.elbo.ndim else ""
+        return (
+            f"Approximation({self._static.method}, dim={self._layout.dim}{batch_shape})"
+        )
 
     def _repr_html_(self) -> str | None:
         return self.summary()._repr_html_() if self._is_printable() else None
@@ -260,9 +340,36 @@ class Approximation(Container):
     def _one_sample(self, what: str) -> Sample:
         if self._sample is None:
             raise ValueError(f"{what} needs draws, and this fit was made with draws=0")
+        self._require_one(what)
+        return self._sample
+
+    def _require_one(self, what: str) -> None:
         if self.elbo.ndim:
             raise ValueError(f"{what} is for one data set: take result[i] first")
-        return self._sample
+
+    def _as_chains(self, sample: Sample) -> np.ndarray[Any, Any]:
+        """Index the draws as `[chains, draws]`."""
+        order = self._host(sample.order)
+        chains = min(int(sample.chains) or _STAND_IN_CHAINS, len(order))
+        return order[: len(order) // chains * chains].reshape(chains, -1)
+
+    def _evidence(self) -> Evidence | None:
+        if (sample := self._sample) is None:
+            return None
+        return Evidence(
+            pareto_k=float(sample.pareto_k),
+            weights_ess=float(sample.weights_ess),
+            proposals=sample.log_weights.shape[0],
+            ess=float(sample.ess),
+            draws=sample.draws.shape[0],
+            chains=int(sample.chains),
+            r_hat=float(sample.r_hat),
+            divergences=int(self._host(sample.diverging).sum()),
+            rows=self.evaluations.rows,
+        )
+
+    def _host(self, array: Array) -> np.ndarray[Any, Any]:
+        return self._layout.ops.backend.to_numpy(array)
 
     def _named_draws(self) -> dict[str, np.ndarray[Any, Any]]:
         return labelled_arrays(self._layout.ops.backend, self.draws)
@@ -288,8 +395,8 @@ class Approximation(Container):
 
 
 def _gaussian_rows(static: Any, outcome: Outcome, seed: Any) -> tuple[Array, int]:
-    (ops, n), (*lead, dim) = static, outcome.gaussian.mean.shape
-    normals = Randomness(ops, seed).normal(Stream.SAMPLE, (*lead, n, dim))
+    (ops, n), (*batch_shape, dim) = static, outcome.gaussian.mean.shape
+    normals = Randomness(ops, seed).normal(Stream.SAMPLE, (*batch_shape, n, dim))
     return factored.color(outcome.gaussian, normals), n
 
 

@@ -5,42 +5,47 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from anygauss._backend.protocol import Array, Container, Tree
-from anygauss._density.density import Evaluations
+from anygauss._density.ledger import Evaluations
 from anygauss._errors import Status
 from anygauss._inference.modes import Peaks
-from anygauss._positions.transform import Transform
-from anygauss._results.reporter import Reporter
-from anygauss._results.scalars import plain
+from anygauss._positions.layout import Layout
+from anygauss._positions.skeleton import Skeleton
+from anygauss._results.scalars import plain, statuses
 
 
 class ModeArrays(NamedTuple):
-    """The peaks, and the counts."""
+    """The peaks, the leaves of their positions, and the counts."""
 
     peaks: Peaks
+    position: list[Array]
     evaluations: Evaluations
+
+
+class ModeShape(NamedTuple):
+    """The structures of the unconstrained position, and of the user's."""
+
+    layout: Layout
+    position: Skeleton
 
 
 class Mode(Container):
     """Where the optimiser ended. With `starts`, each attribute has a leading axis."""
 
-    _static: Reporter
+    _static: ModeShape
     _arrays: ModeArrays
-    _restored: Tree = None
 
     @property
     def position(self) -> Tree:
         """The end, in the user's coordinates."""
-        if self._restored is not None:
-            return self._restored
-        transform = Transform(self._static.layout, self._static.constraints)
-        return transform.build(
-            self._arrays.peaks.constrained, tuple(self.log_density.shape)
+        return self._static.position.fill(
+            self._static.layout.ops.backend, self._arrays.position
         )
 
     @property
     def unconstrained(self) -> Tree:
         """The same, unconstrained."""
-        return self._static.layout.build(self._arrays.peaks.unconstrained)
+        with self._static.layout.ops.on_device():
+            return self._static.layout.unflatten(self._arrays.peaks.position)
 
     @property
     def log_density(self) -> Array:
@@ -60,12 +65,13 @@ class Mode(Container):
     @property
     def status(self) -> Any:
         """Why it stopped: a `Status`, or an integer array of them."""
-        return self._plain(self._arrays.peaks.status, Status)
+        return statuses(self._static.layout.ops.backend, self._arrays.peaks.status)
 
     @property
     def converged(self) -> Any:
         """Whether this is a mode, to a hundredth of an sd or better."""
-        return self.status == int(Status.CONVERGED)
+        with self._static.layout.ops.on_device():
+            return self._plain(self._arrays.peaks.status, int) == int(Status.CONVERGED)
 
     @property
     def evaluations(self) -> Evaluations:

@@ -21,16 +21,21 @@ def figure(
     log_weights: Floats,
     draws: dict[str, Floats],
     summary: Summary,
+    order: Floats | None,
 ) -> Any:
-    """Make the figure."""
+    """Make the figure. `order` lays the draws out as chains, if any ran."""
     pyplot = import_extra("matplotlib.pyplot", "plot")
     margins = _margins(draws)
     rows = -(-len(margins) // _COLUMNS)
     result = pyplot.figure(figsize=(10, 3.8 + 1.7 * rows), layout="constrained")
     top, bottom = result.subfigures(2, 1, height_ratios=[3.2, 1.7 * rows])
     left, right = top.subplots(1, 2)
-    _bounds(left, method, trace)
-    _tail(right, log_weights, summary.pareto_k)
+    if order is None:
+        _elbos(left, method, trace)
+        _tail(right, log_weights, summary.pareto_k)
+    else:
+        _slowest_chains(left, draws, summary, order)
+        _effective_sizes(right, summary)
     for place, (name, values) in enumerate(margins, start=1):
         axes = bottom.add_subplot(rows, min(_COLUMNS, max(len(margins), 2)), place)
         finite = values[np.isfinite(values)].astype(float)
@@ -40,7 +45,9 @@ def figure(
             axes.axvline(finite[0], color="tab:blue")
         axes.set_title(name, fontsize="medium", parse_math=False)
         axes.set_yticks([])
-    result.suptitle(textwrap.fill(summary.verdict, 120), fontsize="medium")
+    result.suptitle(
+        textwrap.fill(summary.verdict, 120), fontsize="medium", parse_math=False
+    )
     return result
 
 
@@ -64,7 +71,36 @@ def _margins(draws: dict[str, Floats]) -> list[tuple[str, Floats]]:
     return [margin for _, margin in shown]
 
 
-def _bounds(axes: Any, method: str, trace: Floats) -> None:
+def _slowest_chains(
+    axes: Any, draws: dict[str, Floats], summary: Summary, order: Floats
+) -> None:
+    slowest = int(np.argmin(np.nan_to_num(summary.ess_bulk, nan=np.inf)))
+    axes.plot(element(draws, slowest)[order].T, linewidth=0.6)
+    axes.set_ylabel(summary.names[slowest], parse_math=False)
+    axes.set(xlabel="draw", title="The chains of the slowest element")
+
+
+def _effective_sizes(axes: Any, summary: Summary) -> None:
+    axes.plot(summary.ess_bulk, ".", label="bulk")
+    axes.plot(summary.ess_tail, ".", label="tail")
+    axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    axes.set(
+        xlabel="element", ylabel="ESS", ylim=(0, None), title="Effective sample sizes"
+    )
+    axes.legend(fontsize="small")
+
+
+def element(draws: dict[str, Floats], index: int) -> Floats:
+    """Give the draws of one element, counting through the leaves in their order."""
+    for leaf in draws.values():
+        columns = leaf.reshape(len(leaf), -1)
+        if index < columns.shape[1]:
+            break
+        index -= columns.shape[1]
+    return columns[:, index].astype(float)
+
+
+def _elbos(axes: Any, method: str, trace: Floats) -> None:
     axes.set_ylabel("ELBO")
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
@@ -72,7 +108,7 @@ def _bounds(axes: Any, method: str, trace: Floats) -> None:
         axes.plot(trace[:, 0], "o")
         low, high = axes.get_ylim()
         axes.set(xlim=(-0.5, len(trace) - 0.5), ylim=(low - 0.5, high + 0.5))
-        axes.set(xlabel="path", title="Each path's bound")
+        axes.set(xlabel="path", title="Each path's ELBO")
         return
     # Pathfinder's bounds leap about, and lines between them would hide the paths.
     stride, style = (advi.BLOCK, ".-") if method == "advi" else (1, ".")
@@ -85,7 +121,7 @@ def _bounds(axes: Any, method: str, trace: Floats) -> None:
         axes.set_ylim(
             max(finite.max() - depth, finite.min() - 0.1), finite.max() + depth / 10
         )
-    axes.set(xlabel="step", title="The bound along each path")
+    axes.set(xlabel="step", title="The ELBO along each path")
     if 1 < len(trace) <= 8:
         axes.legend(fontsize="small")
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 from anygauss._backend.ops import Ops
@@ -13,8 +13,9 @@ from anygauss._backend.protocol import Array, Shape, Tree
 from anygauss._backend.registry import is_array
 from anygauss._density.target import Model
 from anygauss._positions.layout import Layout, type_name
-from anygauss._positions.skeleton import Skeleton, take_arrays
-from anygauss._positions.transform import Transform, over_rows
+from anygauss._positions.skeleton import Skeleton, compute, is_data, take_arrays
+from anygauss._positions.transform import Transform, constrain, over_rows
+from anygauss._results.snapshot import Witness, alike, copied, frozen
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,10 @@ class Reporter:
     """The part of a target that outlives the fit: constraints and `postprocess`.
 
     The arrays of `args`, which `postprocess` needs, travel beside it as `data`.
+
+    Attributes:
+        snapshot: `postprocess` as it was at the time of the fit, once that is over.
+        witness: What it gave then.
     """
 
     layout: Layout
@@ -29,44 +34,139 @@ class Reporter:
     postprocess: Callable[..., Any] | None
     batched: bool
     args: Skeleton
+    snapshot: Callable[..., Any] | None = None
+    witness: Witness | None = None
 
     @classmethod
     def of(
         cls, layout: Layout, model: Model, batched: bool, varies: Any = is_array
     ) -> tuple[Reporter, list[Array]]:
-        """Make one, and give its data: the leaves of `args` for which `varies` holds."""
-        args = () if model.postprocess is None else model.args
-        data, rest = take_arrays(layout.ops.backend, args, varies)
+        """Make one, and give its data: copies of the leaves of `args` for which `varies` holds."""
+        backend, args = (
+            layout.ops.backend,
+            () if model.postprocess is None else model.args,
+        )
+        data, rest = take_arrays(
+            backend, args, lambda leaf: varies(leaf) and is_data(leaf)
+        )
+        with layout.ops.on_device():
+            data = [copied(backend, array) for array in data]
         return cls(layout, model.constraints, model.postprocess, batched, rest), data
+
+    def first_report(
+        self, theta: Array | None, data: list[Array], sets: bool
+    ) -> tuple[Tree, Reporter]:
+        """Report a fit's draws, if it has any, and give the reporter for any later ones."""
+        if self.postprocess is None:
+            return None if theta is None else self.report(theta, data), self
+        backend = self.layout.ops.backend
+        later = replace(self, snapshot=frozen(backend, self.postprocess))
+        if theta is None or not backend.is_concrete(theta):
+            return None if theta is None else self._postprocessed(
+                theta, data, True
+            ), later
+        # Two calls show which results are random. Other shapes would compile anew.
+        few = theta if backend.compiles else theta[..., :1, :]
+        shown = (
+            (few, data)
+            if backend.compiles or not sets
+            else (few[0, ...], [x[0, ...] for x in data])
+        )
+        first, again = (self._postprocessed(*shown, True) for _ in range(2))
+        pairs = zip(self._first_rows(first), self._first_rows(again), strict=True)
+        witness = Witness(*shown, [a if alike(a, b) else None for a, b in pairs])
+        later = replace(later, witness=witness)
+        if backend.compiles and (self.batched or later._repeats):
+            return first, later
+        return self._postprocessed(theta, data, later._repeats), later
 
     def report(self, theta: Array, data: list[Array]) -> Tree:
         """Turn `[..., n, d]` rows into draws. The leading axes `...` are `data`'s too."""
-        ops = self.layout.ops
         if self.args.structure is None:
             _Lost().forward()
-        static = self.layout, self.batched, self.args.structure, self.args.gaps
-        objects = self.constraints, self.postprocess, self.args.leaves
-        transform = Transform(self.layout, self.constraints)
-        with ops.backend.scope(ops.device):
-            if self.postprocess is not None:
-                return ops.backend.call(_postprocessed, static, *objects, theta, data)
-            if self.layout.is_flat and not transform.bounded:
-                parameters = [theta]
-            else:
-                parameters = ops.backend.call(
-                    _constrained, self.layout, self.constraints, theta
-                )
-            return transform.build(parameters, tuple(theta.shape[:-1]))
+        ops = self.layout.ops
+        if self.postprocess is None:
+            with ops.backend.scope(ops.device):
+                return constrain(Transform(self.layout, self.constraints), theta)
+        if self.witness is None:
+            return replace(
+                self, postprocess=self.snapshot or self.postprocess
+            ).first_report(theta, data, theta.ndim > 2)[0]
+        self.witness.require_same(
+            self._first_rows(
+                self._postprocessed(self.witness.theta, self.witness.data, True)
+            )
+        )
+        return self._postprocessed(theta, data, self._repeats)
+
+    @property
+    def _repeats(self) -> bool:
+        """Whether one call may stand for all, as it cannot if it draws its own noise."""
+        return self.witness is None or all(
+            leaf is not None for leaf in self.witness.leaves
+        )
+
+    def _first_rows(self, result: Tree) -> list[Any]:
+        backend = self.layout.ops.backend
+        return [
+            backend.to_numpy(leaf)[:1].copy()
+            for leaf in take_arrays(backend, result, backend.owns)[0]
+        ]
+
+    def _postprocessed(self, theta: Array, data: list[Array], at_once: bool) -> Tree:
+        ops, backend = self.layout.ops, self.layout.ops.backend
+        numbers, rest = take_arrays(backend, self.args.leaves, is_data)
+        transform, postprocess = (
+            Transform(self.layout, self.constraints),
+            self.snapshot or self.postprocess,
+        )
+
+        def one_data_set(numbers: list[Any], theta: Array, *arrays: Array) -> Tree:
+            args = self.args._replace(leaves=rest.fill(backend, numbers)).fill(
+                backend, arrays
+            )
+            parameters, rows = (
+                transform.forward(backend.copy(theta))[0],
+                (theta.shape[0],),
+            )
+            if self.batched:
+                return _checked(
+                    ops, postprocess(transform.build(parameters, rows), *args), rows
+                )  # type: ignore[misc]
+
+            def one(*row: Array) -> Tree:
+                return postprocess(transform.build(row), *args)  # type: ignore[misc]
+
+            return _checked(
+                ops, over_rows(ops, one, rows, *parameters, vectorize=at_once), rows
+            )
+
+        def all_data_sets(theta: Array, numbers: list[Any], data: list[Array]) -> Tree:
+            sets = tuple(theta.shape[:-2])
+            return over_rows(
+                ops,
+                partial(one_data_set, numbers),
+                sets,
+                theta,
+                *data,
+                vectorize=at_once,
+            )
+
+        with backend.scope(ops.device):
+            if at_once:
+                return compute(backend, all_data_sets, theta, numbers, data)
+            return all_data_sets(theta, numbers, data)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {field.name: getattr(self, field.name) for field in fields(self)}
-        if not _pickles((self.postprocess, self.args)):
-            state |= {"postprocess": _Lost().forward, "args": Skeleton(None, (), ())}
-        return state | {
-            "constraints": tuple(
-                c if _pickles(c) else _Lost() for c in self.constraints
-            )
-        }
+        if not pickles((self.postprocess, self.args)):
+            state |= {
+                "postprocess": _Lost().forward,
+                "args": Skeleton(None, (), ()),
+                "witness": None,
+            }
+        constraints = tuple(c if pickles(c) else _Lost() for c in self.constraints)
+        return state | {"constraints": constraints, "snapshot": None}
 
 
 class _Lost:
@@ -80,67 +180,25 @@ class _Lost:
         )
 
 
-def _pickles(value: object) -> bool:
+def pickles(value: object) -> bool:
+    """Say whether a user's object survives pickling."""
     try:
         pickle.dumps(value)
-    except (pickle.PicklingError, AttributeError, TypeError):
+    except (pickle.PicklingError, AttributeError, TypeError, ValueError):
         return False
     return True
 
 
-def _constrained(layout: Layout, constraints: tuple[Any, ...], theta: Array) -> Any:
-    return Transform(layout, constraints).forward(theta)[0]
-
-
-def _postprocessed(
-    static: Any, constraints: Any, postprocess: Any, rest: Any, theta: Array, data: Any
-) -> Tree:
-    layout, batched, structure, gaps = static
-    ops, transform = layout.ops, Transform(layout, constraints)
-
-    def one_data_set(theta: Array, *arrays: Array) -> Tree:
-        args = Skeleton(structure, rest, gaps).fill(ops.backend, arrays[: len(gaps)])
-        parameters = transform.forward(ops.backend.copy(theta))[0]
-        lead = (theta.shape[0],)
-        if batched:
-            result = postprocess(transform.build(parameters, lead), *args)
-            return _checked(ops, result, lead)
-
-        def one(*row: Array) -> Tree:
-            return postprocess(transform.build(row), *args)
-
-        alike = _repeats(ops, one, [p[0, ...] for p in parameters])
-        return _checked(
-            ops, over_rows(ops, one, lead, *parameters, vectorize=alike), lead
-        )
-
-    return over_rows(ops, one_data_set, tuple(theta.shape[:-2]), theta, *data)
-
-
-def _repeats(ops: Ops, function: Callable[..., Tree], row: list[Array]) -> bool:
-    """Say whether one call may stand for all, as it cannot if it draws its own noise."""
-    backend = ops.backend
-    if backend.compiles or not backend.vectorizes:
-        return True
-    first, second = (
-        take_arrays(backend, over_rows(ops, function, (), *map(backend.copy, row)))[0]
-        for _ in range(2)
-    )
-    with suppress(*backend.vectorize_errors):
-        return all(ops.xp.all(a == b) for a, b in zip(first, second, strict=True))
-    return True
-
-
-def _checked(ops: Ops, result: Tree, lead: Shape) -> Tree:
+def _checked(ops: Ops, result: Tree, batch_shape: Shape) -> Tree:
     leaves, rest = take_arrays(ops.backend, result)
     if not leaves:
         raise TypeError(
             f"postprocess must return arrays, got {type_name(result)}: is a return missing?"
         )
     for index, leaf in enumerate(leaves):
-        if tuple(leaf.shape[:1]) != lead:
+        if tuple(leaf.shape[:1]) != batch_shape:
             raise ValueError(
                 f"with batched=True, {rest.names(ops.backend, 'postprocess(...)')[index]}"
-                f" must keep the leading axis of {lead[0]}, got shape {tuple(leaf.shape)}"
+                f" must keep the leading axis of {batch_shape[0]}, got shape {tuple(leaf.shape)}"
             )
     return result

@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from anygauss._chains.diagnostics import Diagnostics, diagnose
+from anygauss._errors import import_extra
+
 Floats: TypeAlias = np.ndarray[Any, Any]
 
 LEVELS = (0.05, 0.5, 0.95)
 _MOST_ROWS = 60
+_CHECK_FORMATS = {
+    "mcse_mean": ".2g",
+    "ess_bulk": ".0f",
+    "ess_tail": ".0f",
+    "r_hat": ".2f",
+}
 _ELEMENTS_AT_ONCE = 2**22
 
 
@@ -28,7 +37,10 @@ class Summary:
         shapes: Each leaf's shape, by its name.
         mean, sd: NumPy arrays, `[elements]`.
         quantiles: The same, for each of the levels 0.05, 0.5 and 0.95.
-        pareto_k, ess: Of the importance weights.
+        mcse_mean: The Monte Carlo standard error of each mean.
+        ess_bulk, ess_tail: Each element's effective sample sizes, as ArviZ has them.
+        r_hat: Each element's; NaN where no chains ran.
+        pareto_k, ess: The result's own.
         verdict: Whether to trust it, in words.
     """
 
@@ -36,6 +48,10 @@ class Summary:
     mean: Floats
     sd: Floats
     quantiles: dict[float, Floats]
+    mcse_mean: Floats
+    ess_bulk: Floats
+    ess_tail: Floats
+    r_hat: Floats
     pareto_k: float
     ess: float
     verdict: str
@@ -44,6 +60,20 @@ class Summary:
     def names(self) -> list[str]:
         """The elements' names, such as `beta[0]`."""
         return list(element_names(self.shapes))
+
+    def to_pandas(self) -> Any:
+        """Give a `DataFrame` with a row for each element. Raises `ImportError` without pandas."""
+        return import_extra("pandas", "pandas").DataFrame(
+            self._columns(), index=self.names
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        raise TypeError(
+            "a Summary is not a sequence: write summary.to_pandas(), or use summary.names"
+        )
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
 
     def __getitem__(self, name: str) -> dict[str, float]:
         if name not in self.names:
@@ -70,13 +100,22 @@ class Summary:
             f"</table><p>{html.escape(self.verdict)}</p>"
         )
 
-    def _row(self, index: int) -> dict[str, float]:
+    def _columns(self) -> dict[str, Floats]:
         quantiles = {f"{level:.0%}": q for level, q in self.quantiles.items()}
-        columns = {"mean": self.mean, "sd": self.sd, **quantiles}
-        return {name: float(column[index]) for name, column in columns.items()}
+        errors = {
+            name: getattr(self, name)
+            for name in ("mcse_mean", "ess_bulk", "ess_tail", "r_hat")
+        }
+        return {"mean": self.mean, "sd": self.sd, **quantiles, **errors}
+
+    def _row(self, index: int) -> dict[str, float]:
+        return {name: float(column[index]) for name, column in self._columns().items()}
 
     def _cells(self) -> list[list[str]]:
-        header = ["", "mean", "sd", *(f"{level:.0%}" for level in self.quantiles)]
+        # Without chains, the verdict's one ESS says all that these columns would.
+        checks = {} if np.isnan(self.r_hat).all() else _CHECK_FORMATS
+        margins = ["mean", "sd", *(f"{level:.0%}" for level in self.quantiles)]
+        header = ["", *margins, *checks]
         total, shown = len(self.mean), []
         # Each leaf gets its turn, so that a long vector does not hide the scalars.
         sizes = [math.prod(shape) for shape in self.shapes.values()]
@@ -87,7 +126,10 @@ class Summary:
                 range(each), element_names({leaf: shape}), strict=False
             ):
                 row = self._row(first + offset)
-                shown.append([name, *(_format(v, row["sd"]) for v in row.values())])
+                cells = [_format(row[key], row["sd"]) for key in margins]
+                shown.append(
+                    [name, *cells, *(format(row[k], f) for k, f in checks.items())]
+                )
             if size > each:
                 shown.append([f"({size - each} more)", *[""] * (len(header) - 1)])
             first += size
@@ -104,24 +146,88 @@ def element_names(shapes: dict[str, tuple[int, ...]]) -> Iterator[str]:
             yield f"{name}[{','.join(map(str, index))}]" if shape else name
 
 
-def summarise(
+def summarise_chains(
     leaves: dict[str, Floats],
-    weights: Floats | None,
+    order: Floats,
+    ran: bool,
     pareto_k: float,
     ess: float,
     verdict: str,
 ) -> Summary:
-    """Summarise `[n, ...]` leaves, under normalised weights or equal ones."""
+    """Summarise `[n, ...]` leaves, which `order` lays out as `[chains, draws]`.
+
+    R-hat is left out unless chains really `ran`.
+    """
+
+    def figures(rows: Floats) -> Floats:
+        found = diagnose(np.moveaxis(rows[:, order], 0, -1))
+        return np.vstack(
+            [
+                _statistics(rows, None),
+                found.r_hat * (1 if ran else math.nan),
+                found.ess_bulk,
+                found.ess_tail,
+                found.mcse_mean,
+            ]
+        )
+
+    return _summarise(leaves, figures, pareto_k, ess, verdict)
+
+
+def summarise_weighted(
+    leaves: dict[str, Floats],
+    weights: Floats,
+    pareto_k: float,
+    ess: float,
+    verdict: str,
+) -> Summary:
+    """Summarise `[n, ...]` leaves under normalised weights."""
+
+    def figures(rows: Floats) -> Floats:
+        margins, used = _statistics(rows, weights), weights > 0
+        mean, sd, low, _, high = margins[..., None]
+        rows, squares = rows[:, used], weights[used].astype(float) ** 2
+        # A weighted mean's variance is Σ w² (f − mean)², by the delta method.
+        error = np.sqrt((rows - mean) ** 2 @ squares)
+        tails = [
+            (beyond - 0.05) ** 2 @ squares for beyond in (rows <= low, rows >= high)
+        ]
+        sizes = (sd[:, 0] / error) ** 2, 0.05 * 0.95 / np.maximum(*tails)
+        return np.vstack([margins, error * math.nan, *sizes, error])
+
+    return _summarise(leaves, figures, pareto_k, ess, verdict)
+
+
+def _summarise(
+    leaves: dict[str, Floats],
+    figures: Callable[[Floats], Floats],
+    pareto_k: float,
+    ess: float,
+    verdict: str,
+) -> Summary:
+    """Apply `figures` to `[elements, n]` blocks. It gives the margins, then `Diagnostics`."""
     columns = [leaf.reshape(len(leaf), -1).T for leaf in leaves.values()]
     size = max(1, _ELEMENTS_AT_ONCE // max(columns[0].shape[1], 1))
     blocks = [c[i : i + size] for c in columns for i in range(0, len(c), size)]
     if sum(map(len, blocks)) <= size:
         blocks = [np.concatenate(blocks, dtype=float)]
     with np.errstate(all="ignore"):
-        mean, sd, *quantiles = np.hstack([_statistics(b, weights) for b in blocks])
+        mean, sd, *rest = np.hstack([figures(block) for block in blocks])
+    levels, found = (
+        dict(zip(LEVELS, rest, strict=False)),
+        Diagnostics(*rest[len(LEVELS) :]),
+    )
     shapes = {name: leaf.shape[1:] for name, leaf in leaves.items()}
-    levels = dict(zip(LEVELS, quantiles, strict=True))
-    return Summary(shapes, mean, sd, levels, pareto_k, ess, verdict)
+    return Summary(
+        shapes,
+        mean,
+        sd,
+        levels,
+        pareto_k=pareto_k,
+        ess=ess,
+        verdict=verdict,
+        **found._asdict(),
+    )
 
 
 def _statistics(rows: Floats, weights: Floats | None) -> Floats:

@@ -10,12 +10,12 @@ import numpy as np
 from anygauss import _arguments, _limits
 from anygauss._backend.ops import Ops, ops_of
 from anygauss._backend.protocol import Array, Container, Tree
+from anygauss._backend.random import Randomness, Stream
 from anygauss._backend.registry import arrays_in, backend_of
-from anygauss._density.problem import Randomness, Stream
 from anygauss._distributions import resampling
 from anygauss._distributions.smoothing import psis, read_log_weights
 from anygauss._inference.finish import least_ess
-from anygauss._inference.outcome import Concern
+from anygauss._inference.outcome import ConcernKind
 from anygauss._positions.layout import (
     is_number_list,
     labelled_arrays,
@@ -23,8 +23,8 @@ from anygauss._positions.layout import (
     type_name,
 )
 from anygauss._positions.skeleton import Skeleton, take_arrays
-from anygauss._results.summary import Summary, summarise
-from anygauss._results.verdict import describe
+from anygauss._results.summary import Summary, summarise_weighted
+from anygauss._results.verdict import Concern, Evidence, describe
 
 
 class _Arrays(NamedTuple):
@@ -33,6 +33,13 @@ class _Arrays(NamedTuple):
     leaves: list[Array]
     log_weights: Array
     raw: Array
+
+
+class _Static(NamedTuple):
+    """The draws' structure; and the verdict of the fit that they are from, if any."""
+
+    draws: Skeleton
+    verdict: str | None = None
 
 
 class Weighted(Container):
@@ -46,7 +53,7 @@ class Weighted(Container):
         ValueError: If the lengths differ, or the weights are NaN, +inf or all zero.
     """
 
-    _static: Skeleton
+    _static: _Static
     _arrays: _Arrays
 
     def __init__(self, draws: Tree, log_weights: Any) -> None:
@@ -70,17 +77,24 @@ class Weighted(Container):
                     f" {backend.name} array with a row for each of the {rows} log_weights;"
                     f" got a {type_name(leaf)} of shape {tuple(leaf.shape)}"
                 )
-        self._static, self._arrays = skeleton, _Arrays(leaves, log_weights, log_weights)
+        self._static, self._arrays = (
+            _Static(skeleton),
+            _Arrays(leaves, log_weights, log_weights),
+        )
 
     @classmethod
-    def _unchecked(cls, draws: Tree, log_weights: Array) -> Weighted:
+    def _unchecked(
+        cls, draws: Tree, log_weights: Array, verdict: str | None = None
+    ) -> Weighted:
         leaves, skeleton = take_arrays(backend_of(log_weights), draws)
-        return cls._assemble(skeleton, _Arrays(leaves, log_weights, log_weights))
+        return cls._assemble(
+            _Static(skeleton, verdict), _Arrays(leaves, log_weights, log_weights)
+        )
 
     @property
     def draws(self) -> Tree:
         """The draws, with a leading axis of n."""
-        return self._static.fill(self._ops.backend, self._arrays.leaves)
+        return self._static.draws.fill(self._ops.backend, self._arrays.leaves)
 
     @property
     def log_weights(self) -> Array:
@@ -90,7 +104,7 @@ class Weighted(Container):
     @property
     def log_evidence(self) -> Array:
         """The log of the mean raw weight, which smoothing leaves alone."""
-        return self._ops.backend.call(_log_mean, self._ops, self._arrays.raw)
+        return self._ops.backend.call(resampling.log_mean, self._ops, self._arrays.raw)
 
     def smooth(self) -> Weighted:
         """Give the same draws with Pareto-smoothed, normalised weights."""
@@ -114,10 +128,10 @@ class Weighted(Container):
         static = self._ops, n, bool(replace)
         with backend.scope(self._ops.device):
             leaves = backend.call(_resample, static, self._arrays, backend.seed(rng))
-        return self._static.fill(backend, leaves)
+        return self._static.draws.fill(backend, leaves)
 
     def summary(self) -> Summary:
-        """Summarise each element under the smoothed weights."""
+        """Summarise each element under the smoothed weights. A fit's keeps its verdict."""
         backend, result = self._ops.backend, psis(self._arrays.raw)
         weights = np.exp(backend.to_numpy(result.log_weights))
         if weights.ndim > 1:
@@ -125,10 +139,17 @@ class Weighted(Container):
                 "these are several data sets' draws: take result[i].weighted"
             )
         k, ess, rows = float(result.pareto_k), float(result.ess), len(weights)
-        concerns = Concern.HEAVY_TAIL * (not result.reliable)
-        concerns |= Concern.FEW_EFFECTIVE * (ess < least_ess(rows))
-        verdict = describe(concerns, k, ess, rows, "importance")
-        return summarise(labelled_arrays(backend, self.draws), weights, k, ess, verdict)
+        doubts = {
+            ConcernKind.HEAVY_TAIL: not result.reliable,
+            ConcernKind.LOW_ESS: ess < least_ess(rows),
+        }
+        concerns = tuple(Concern(kind) for kind, holds in doubts.items() if holds)
+        verdict = self._static.verdict or describe(
+            concerns, Evidence(k, ess, rows, ess)
+        )
+        return summarise_weighted(
+            labelled_arrays(backend, self.draws), weights, k, ess, verdict
+        )
 
     def __repr__(self) -> str:
         return f"Weighted({self.log_weights.shape[-1]} draws)"
@@ -136,10 +157,6 @@ class Weighted(Container):
     @property
     def _ops(self) -> Ops:
         return ops_of(self.log_weights)
-
-
-def _log_mean(ops: Ops, log_weights: Array) -> Array:
-    return ops.logsumexp(log_weights) - math.log(log_weights.shape[-1])
 
 
 def _resample(static: tuple[Ops, int, bool], arrays: _Arrays, seed: Any) -> list[Array]:

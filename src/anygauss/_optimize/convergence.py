@@ -3,6 +3,14 @@
 L-BFGS's own predicted gain says nothing of a coordinate that it has hardly moved, as
 happens when sds differ by many orders. But by Cauchy–Schwarz a pair with sᵀz = 1 has
 zⱼ² ≤ Hⱼⱼ, so gⱼ²/zⱼ² bounds what coordinate j alone can still gain, in any units.
+
+In full: write H for the negative Hessian and g for the gradient. Moving coordinate j
+alone gains gⱼ²/(2Hⱼⱼ), and gⱼ/√Hⱼⱼ is its distance from its conditional mode, in sds.
+A step s changes the gradient by z = Hs, so zⱼ² = (eⱼᵀHs)² ≤ Hⱼⱼ · sᵀHs = Hⱼⱼ. Pairs near
+a mode are nearly conjugate, so their sum Σzⱼ² is still about a lower bound on Hⱼⱼ. A
+path has converged when every gⱼ² is small against that sum. Otherwise it restarts, with
+the inverse Hessian's diagonal α reset to 1/Σzⱼ² for the coordinates that fell short.
+Likewise √(Σsⱼ²/Σzⱼ²) estimates αⱼ, which shows a coordinate that the path neglects.
 """
 
 from __future__ import annotations
@@ -15,13 +23,13 @@ from anygauss._backend.protocol import Array, State
 from anygauss._density.problem import Problem
 from anygauss._errors import Status
 from anygauss._optimize import inverse_hessian, lbfgs
-from anygauss._optimize.lbfgs import RESTING, RUNNING, Objective, Path, Stopping
+from anygauss._optimize.lbfgs import NEEDS_CHECK, RUNNING, Objective, Path, Stopping
 
-_PASSES_PER_REVIEW = 16
-_FRUITLESS_RESTARTS = 4
+_PASSES_PER_CHECK = 16
+_MOST_FAILED_RESTARTS = 4
 
 
-class Landmark(NamedTuple):
+class Iterate(NamedTuple):
     """An iterate to come back to."""
 
     position: Array
@@ -30,20 +38,20 @@ class Landmark(NamedTuple):
     iterations: Array
 
 
-class Review(NamedTuple):
-    """What reviews remember of a path.
+class Progress(NamedTuple):
+    """What the checks remember of a path.
 
     Attributes:
-        value: Its value when it last rested.
+        value: Its value when it last paused.
         curvature: Lower bounds on the Hessian's diagonal near there.
-        fruitless: The restarts since the value last rose.
-        home: Where it was nudged from. The value is -inf until then.
+        failed_restarts: The restarts since the value last rose.
+        saved_iterate: Where it was nudged from. The value is -inf until then.
     """
 
     value: Array
     curvature: Array
-    fruitless: Array
-    home: Landmark
+    failed_restarts: Array
+    saved_iterate: Iterate
 
 
 def climb(
@@ -55,9 +63,9 @@ def climb(
     def advance(path: Path, nothing: None) -> tuple[Path, None]:
         if not (problem.ops.on_host or problem.backend.compiles):
             # Idle passes cost an eager GPU less than asking it whether any path runs.
-            return problem.repeat(step, path, _PASSES_PER_REVIEW), None
+            return problem.repeat(step, path, _PASSES_PER_CHECK), None
         path, _ = problem.loop(
-            lambda s: (s[0].status == RUNNING) & (s[1] < _PASSES_PER_REVIEW),
+            lambda s: (s[0].status == RUNNING) & (s[1] < _PASSES_PER_CHECK),
             lambda s: (step(s[0]), s[1] + 1),
             (path, 0),
         )
@@ -73,32 +81,32 @@ def supervise(
     state: State,
     stopping: Stopping,
 ) -> tuple[Path, State]:
-    """Alternate `advance`, which takes a few passes, with reviews, until all paths end."""
+    """Alternate `advance`, which takes a few passes, with checks, until all paths end."""
     xp = problem.xp
 
-    def block(carried: tuple[Path, Review, State]) -> tuple[Path, Review, State]:
+    def block(carried: tuple[Path, Progress, State]) -> tuple[Path, Progress, State]:
         path, state = advance(carried[0], carried[2])
-        return *review(problem, path, carried[1], stopping), state
+        return *check_convergence(problem, path, carried[1], stopping), state
 
-    notes = Review(
-        path.value, xp.zeros_like(path.gradient), path.iterations, _landmark(path)
+    progress = Progress(
+        path.value, xp.zeros_like(path.gradient), path.iterations, _iterate(path)
     )
     path, _, state = problem.loop(
-        lambda carried: carried[0].status == RUNNING, block, (path, notes, state)
+        lambda carried: carried[0].status == RUNNING, block, (path, progress, state)
     )
     return path, state
 
 
-def review(
-    problem: Problem, path: Path, notes: Review, stopping: Stopping
-) -> tuple[Path, Review]:
-    """End or restart the paths that rest, and rescale neglected coordinates of all."""
+def check_convergence(
+    problem: Problem, path: Path, progress: Progress, stopping: Stopping
+) -> tuple[Path, Progress]:
+    """End or restart the paths that paused, and rescale neglected coordinates of all."""
     ops, xp, h = problem.ops, problem.xp, path.hessian
-    resting, squared = path.status == RESTING, path.gradient**2
+    paused, squared = path.status == NEEDS_CHECK, path.gradient**2
     noise = 8 * problem.density.noise(path.value)
-    steps, falls = inverse_hessian.column_squares(ops, h)
-    nearby = (path.value - notes.value < 1)[..., None]
-    curvature = xp.maximum(falls, xp.where(nearby, notes.curvature, 0.0))
+    steps, change_squares = inverse_hessian.column_squares(ops, h)
+    nearby = (path.value - progress.value < 1)[..., None]
+    curvature = xp.maximum(change_squares, xp.where(nearby, progress.curvature, 0.0))
 
     # Within a hundredth of an sd, or as near as the noise or the digits allow.
     allowed = max(1e-4, 10 * stopping.tolerance**2) + xp.minimum(noise, 0.1)
@@ -107,8 +115,12 @@ def review(
     resolution = ops.dot(digits, h.diagonal)
     settled = ~xp.any(short, axis=-1) & (xp.abs(path.gain) <= allowed + resolution)
 
-    fruitless = xp.where(path.value > notes.value + allowed, 0, notes.fruitless + 1)
-    ending = xp.where(fruitless > _FRUITLESS_RESTARTS, int(Status.STALLED), path.status)
+    failed_restarts = xp.where(
+        path.value > progress.value + allowed, 0, progress.failed_restarts + 1
+    )
+    ending = xp.where(
+        failed_restarts > _MOST_FAILED_RESTARTS, int(Status.STALLED), path.status
+    )
     runaway = xp.max(xp.abs(path.position), axis=-1) > min(ops.huge**0.4, 1e30)
     for condition, status in (
         (path.iterations >= stopping.max_iterations, Status.MAX_ITERATIONS),
@@ -116,24 +128,28 @@ def review(
         (path.value == -math.inf, Status.INVALID_START),
     ):
         ending = xp.where(condition, int(status), ending)
-    status = xp.where(resting, ending, path.status)
+    status = xp.where(paused, ending, path.status)
     status = xp.where(runaway & (status >= RUNNING), int(Status.DIVERGED), status)
-    restarts = status == RESTING
+    restarts = status == NEEDS_CHECK
 
     # Raise α where the secants say it is far too small, but to no more than a step
     # that promises as much as all the others. A restart trusts the bounds instead.
-    secant = xp.sqrt(steps / falls)
-    wanted = xp.minimum(ops.finite(secant, math.inf), path.gain[..., None] / squared)
-    informed = (status == RUNNING) & xp.any(falls > 0, axis=-1)
-    raised = informed[..., None] & (wanted > 1e3 * h.diagonal)
-    wanted = xp.where(restarts[..., None], 1 / xp.maximum(curvature, squared), wanted)
-    raised = (raised | (restarts[..., None] & short)) & (wanted < ops.huge**0.5)
+    secant = xp.sqrt(steps / change_squares)
+    new_diagonal = xp.minimum(
+        ops.replace_nonfinite(secant, math.inf), path.gain[..., None] / squared
+    )
+    informed = (status == RUNNING) & xp.any(change_squares > 0, axis=-1)
+    raised = informed[..., None] & (new_diagonal > 1e3 * h.diagonal)
+    new_diagonal = xp.where(
+        restarts[..., None], 1 / xp.maximum(curvature, squared), new_diagonal
+    )
+    raised = (raised | (restarts[..., None] & short)) & (new_diagonal < ops.huge**0.5)
     changed = (restarts | xp.any(raised, axis=-1)) & (path.value > -math.inf)
 
     path = path._replace(status=xp.where(restarts, RUNNING, status))
-    if not ops.surely(~changed):
+    if not ops.known_all_true(~changed):
         h = h._replace(
-            diagonal=xp.where(raised, wanted, h.diagonal),
+            diagonal=xp.where(raised, new_diagonal, h.diagonal),
             triangle=xp.where(restarts[..., None, None], 0.0, h.triangle),
         )
         direction = inverse_hessian.multiply(ops, h, path.gradient)
@@ -145,21 +161,24 @@ def review(
             least_gain=xp.where(restarts, math.inf, path.least_gain),
             idle=xp.where(restarts, 0.0, path.idle),
         )
-    fresh = ops.select(resting, (path.value, curvature, fruitless), notes[:3])
-    home = notes.home
+    saved_iterate = progress.saved_iterate
+    fresh = Progress(path.value, curvature, failed_restarts, saved_iterate)
+    progress = ops.select(paused, fresh, progress)
     if stopping.nudge:
-        path, home = _nudge(problem, path, home, resting & ~restarts, falls, allowed)
-    return path, Review(*fresh, home)
+        path, saved_iterate = _nudge(
+            problem, path, saved_iterate, paused & ~restarts, change_squares, allowed
+        )
+    return path, progress._replace(saved_iterate=saved_iterate)
 
 
 def _nudge(
     problem: Problem,
     path: Path,
-    home: Landmark,
+    saved_iterate: Iterate,
     ended: Array,
-    falls: Array,
+    change_squares: Array,
     slack: Array,
-) -> tuple[Path, Landmark]:
+) -> tuple[Path, Iterate]:
     """Move a path about an sd, once, along whatever it has ended without exploring.
 
     That is everything if it began at a mode, and otherwise the coordinates whose
@@ -167,20 +186,20 @@ def _nudge(
     path comes back, having learnt the curvature, or that there is none.
     """
     ops, xp = problem.ops, problem.xp
-    away = home.value > -math.inf
+    away = saved_iterate.value > -math.inf
     began_there = (path.value - path.origin < 1e-3)[..., None]
-    level = (falls == 0) & (path.gradient == 0)
+    level = (change_squares == 0) & (path.gradient == 0)
     unexplored = began_there | level
     leaves = ended & ~away & (path.status == int(Status.CONVERGED))
     leaves = leaves & xp.any(unexplored, axis=-1)
-    returns = ended & away & ~(path.value > home.value + slack)
-    if ops.surely(~(leaves | (ended & away))):
-        return path, home
+    returns = ended & away & ~(path.value > saved_iterate.value + slack)
+    if ops.known_all_true(~(leaves | (ended & away))):
+        return path, saved_iterate
 
-    here = ops.select(returns, home, _landmark(path))
-    offset = xp.sqrt(path.hessian.diagonal) * ops.pattern(problem.dim)
+    here = ops.select(returns, saved_iterate, _iterate(path))
+    offset = xp.sqrt(path.hessian.diagonal) * ops.generic_direction(problem.dim)
     status = xp.where(returns, int(Status.CONVERGED), path.status)
-    ignored = xp.any(level & (path.position != home.position), axis=-1)
+    ignored = xp.any(level & (path.position != saved_iterate.position), axis=-1)
     status = xp.where(ended & away & ignored, int(Status.FLAT), status)
     path = path._replace(
         position=here.position,
@@ -195,8 +214,8 @@ def _nudge(
         idle=xp.where(leaves, 0.0, path.idle),
         status=xp.where(leaves, RUNNING, status),
     )
-    return path, ops.select(leaves, here, home)
+    return path, ops.select(leaves, here, saved_iterate)
 
 
-def _landmark(path: Path) -> Landmark:
-    return Landmark(path.position, path.value, path.gradient, path.iterations)
+def _iterate(path: Path) -> Iterate:
+    return Iterate(path.position, path.value, path.gradient, path.iterations)

@@ -1,8 +1,8 @@
-"""Stage 2, where a dense covariance is affordable: Newton's method on the bound.
+"""Refining a Gaussian with a dense covariance: Newton's method on the ELBO.
 
 In the whitened frame, Stein's lemma turns the scores at draws z into the average
 Hessian, E[−score zᵀ]. The draws are antithetic with a covariance of exactly I, so one
-round is exact for a Gaussian. They are held fixed, so the bound can judge each step.
+round is exact for a Gaussian. They are held fixed, so the ELBO can judge each step.
 """
 
 from __future__ import annotations
@@ -11,12 +11,17 @@ import math
 from typing import Any, NamedTuple
 
 from anygauss._backend.protocol import Array
-from anygauss._density.problem import Problem, Stream
+from anygauss._backend.random import Stream
+from anygauss._density.problem import Problem
 from anygauss._distributions import factored
 from anygauss._distributions.factored import Factored
 from anygauss._inference import elbo
 
-_GRADIENT_BUDGET = 4000
+_MOST_GRADIENTS = 4000
+"""As many as the proposals that the Gaussian serves."""
+
+_BEYOND_WEIGHTS = 12.0
+"""A nonlinearity at which the log ratios' variance is about 4, however good the fit."""
 
 
 class _Frame(NamedTuple):
@@ -28,13 +33,18 @@ class _Frame(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """A frame with its bound, and Newton's step from it along the Hessian's `axes`."""
+    """A frame with its ELBO, and Newton's step from it along the Hessian's `axes`.
+
+    Attributes:
+        nonlinearity: The mean square of the scores' even part, which no Gaussian has.
+    """
 
     frame: _Frame
-    bound: Array
+    elbo: Array
     axes: Array
     curvatures: Array
     score: Array
+    nonlinearity: Array
 
 
 class _State(NamedTuple):
@@ -45,14 +55,23 @@ class _State(NamedTuple):
 
 
 def refine(
-    problem: Problem, mean: Array, scale: Array, rival: Array, wanted: Array
+    problem: Problem, mean: Array, scale: Array, best_elbo: Array, patient: bool
 ) -> Factored:
-    """Improve a diagonal Gaussian, until the bound stops rising or cannot reach `rival`."""
-    ops, xp, lead, dim = problem.ops, problem.xp, problem.lead, problem.dim
-    half = max(2 * dim, 32)
-    normals = problem.random.normal(Stream.REFINE, (*lead, half, dim))
+    """Improve a diagonal Gaussian, until the ELBO stops rising or cannot reach `best_elbo`.
+
+    Unless `patient`, it also stops once it is plain that chains will have to take over.
+    """
+    ops, xp, batch_shape, dim = (
+        problem.ops,
+        problem.xp,
+        problem.batch_shape,
+        problem.dim,
+    )
+    # d pairs determine the Hessian, and the spare ones average what is not quadratic.
+    half = dim + (6 if problem.density.differenced else 24)
+    normals = problem.random.normal(Stream.REFINE, (*batch_shape, half, dim))
     z = elbo.antithetic(ops, xp.linalg.qr(normals)[0] * math.sqrt(half))
-    most_rounds = min(max(_GRADIENT_BUDGET // (2 * half), 4), 25)
+    most_rounds = min(max(_MOST_GRADIENTS // (2 * half), 4), 25)
     negligible = 0.01 + 0.001 * dim
 
     def arrived(step: _Step) -> Array:
@@ -62,16 +81,22 @@ def refine(
     def one_round(state: _State) -> _State:
         best, trial = state.best, _advance(problem, state.best, state.damping)
         step = _measure(problem, trial, z, scale, state.active)
-        rise = step.bound - best.bound
-        noise = 4 * problem.density.noise(step.bound)
+        rise = step.elbo - best.elbo
+        noise = 4 * problem.density.noise(step.elbo)
         accepted = state.active & (rise > -noise)
-        hopeless = step.bound + 3 * rise < rival - 10
+        hopeless = step.elbo + 3 * rise < best_elbo - 10
         slow = (rise < negligible) & (rise > noise)
-        stuck = (state.damping < 0.03) & (best.bound > -math.inf)
+        stuck = (state.damping < 0.03) & (best.elbo > -math.inf)
+        if not patient:
+            roughly_right = xp.max(xp.abs(xp.log(step.curvatures)), axis=-1) < 3
+            slow = slow | (
+                (step.nonlinearity > _BEYOND_WEIGHTS)
+                & (roughly_right | (state.rounds > 1))
+            )
         done = xp.where(accepted, arrived(step) | slow | hopeless, stuck)
-        # With no frame accepted yet, the step in hand is a shrinkage: go further.
-        retreat = xp.where(best.bound > -math.inf, state.damping / 3, state.damping + 1)
-        bolder = xp.where(best.bound > -math.inf, 2 * state.damping, 1.0)
+        # Until a frame has been accepted, the step is `shrinkage`. Each retry takes one more.
+        retreat = xp.where(best.elbo > -math.inf, state.damping / 3, state.damping + 1)
+        bolder = xp.where(best.elbo > -math.inf, 2 * state.damping, 1.0)
         return _State(
             ops.select(accepted, step, best),
             xp.where(accepted, xp.minimum(bolder, 1.0), retreat),
@@ -79,17 +104,18 @@ def refine(
             state.rounds + 1,
         )
 
-    eye = xp.broadcast_to(ops.eye(dim), (*lead, dim, dim))
+    eye = xp.broadcast_to(ops.eye(dim), (*batch_shape, dim, dim))
     frame = _Frame(mean, eye * scale[..., None], xp.sum(xp.log(scale), axis=-1))
-    nowhere, zeros = ops.full(lead, -math.inf), xp.zeros_like(mean)
-    first = _Step(frame, nowhere, eye, zeros + 100, zeros)
+    nowhere, zeros = ops.full(batch_shape, -math.inf), xp.zeros_like(mean)
+    # If the first frame has no draw in the support, it shrinks tenfold.
+    shrinkage = _Step(frame, nowhere, eye, zeros + 10**2, zeros, nowhere)
     state = problem.loop(
         lambda state: state.active & (state.rounds < most_rounds),
         one_round,
-        _State(first, ops.full(lead, 0.0), wanted, 0),
+        _State(shrinkage, ops.full(batch_shape, 0.0), ops.flags(batch_shape, True), 0),
     )
     # A last step that promises so little is safe to take unjudged.
-    frame = _advance(problem, state.best, ops.real(arrived(state.best)))
+    frame = _advance(problem, state.best, ops.as_float(arrived(state.best)))
     usable = xp.all(xp.isfinite(xp.log(ops.dot(frame.root.mT, frame.root.mT))), axis=-1)
     return factored.from_square_root(
         ops, frame.mean, ops.select(usable, frame.root, eye)
@@ -112,29 +138,31 @@ def _advance(problem: Problem, step: _Step, damping: Array) -> _Frame:
 
 
 def _measure(
-    problem: Problem, frame: _Frame, z: Array, scale: Array, wanted: Array
+    problem: Problem, frame: _Frame, z: Array, scale: Array, active: Array
 ) -> _Step:
     ops, xp, draws = problem.ops, problem.xp, z.shape[-2]
     theta = frame.mean[..., None, :] + z @ frame.root
     # Differences want about the conditional sds, which the marginal ones bound.
     scale = xp.minimum(30 * scale, xp.sqrt(ops.dot(frame.root.mT, frame.root.mT)))
-    values, gradients = problem.density.slope_at_scale(
-        theta, scale[..., None, :], wanted[..., None]
+    values, gradients, _ = problem.density.value_and_grad_at_scale(
+        theta, scale[..., None, :], active[..., None]
     )
-    bound = elbo.cut_mean(ops, values + ops.dot(z, z) / 2) + frame.log_det
+    estimate = elbo.cut_mean(ops, values + ops.dot(z, z) / 2) + frame.log_det
     scores = gradients @ frame.root.mT
     score = xp.sum(scores, axis=-2) / draws
-    hessian = ops.finite(scores.mT @ z / -draws)
+    hessian = ops.replace_nonfinite(scores.mT @ z / -draws)
     curvatures, axes = xp.linalg.eigh((hessian + hessian.mT) / 2)
     # For a Gaussian the scores' spread is the curvature. Where the average curvature
     # is far less, it has cancelled between draws, and would send the step too far.
     centred = (scores - score[..., None, :]) @ axes
     spread = xp.sqrt(xp.sum(centred * centred, axis=-2) / draws)
     floor = xp.maximum(spread / 2, math.sqrt(ops.eps))
+    even = (centred[..., : draws // 2, :] + centred[..., draws // 2 :, :]) / 2
     return _Step(
         frame,
-        bound + problem.dim * factored.HALF_LOG_2PI,
+        estimate + problem.dim * factored.HALF_LOG_2PI,
         axes,
         xp.maximum(curvatures, floor),
         ops.vecmat(score, axes),
+        ops.mean(ops.dot(even, even)),
     )

@@ -1,0 +1,1 @@
+"""Hamiltonian chains, in coordinates that they learn for themselves."""

@@ -1,0 +1,235 @@
+"""Chains' coordinates, step size and trajectory length, and how they are learnt."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from anygauss._backend.protocol import Array
+from anygauss._chains import flow, hmc, metric
+from anygauss._chains.flow import Flow, Linear
+from anygauss._chains.hierarchy import learn_layers
+from anygauss._chains.history import History, Lessons
+from anygauss._chains.hmc import Geometry, Jumps, Record, State, Tuning
+from anygauss._chains.pieces import Piece
+from anygauss._density.problem import Problem
+from anygauss._density.quiet import quietly
+from anygauss._distributions import factored
+from anygauss._distributions.factored import Factored
+from anygauss._tuning import ACCEPTANCE, JUMP_ELASTICITY, MOST_STEPS, WINDOW
+
+BLOCK = 10
+"""The transitions of one call of the kernel."""
+
+_PILOT_DRAWS = 200
+_MOST_PILOT_DRAWS = 2500
+"""Past this, one dense eigenproblem takes longer than most whole fits."""
+
+
+class OutOfBudget(Exception):
+    """`max_evaluations` refused some rows."""
+
+
+@dataclass
+class Chains:
+    """The chains of one piece of the posterior, on the host.
+
+    Attributes:
+        length: The trajectories' mean integration time.
+        window: The transitions of the last window of adaptation.
+        settled: Whether `history` holds only states of the present, fixed kernel.
+        spreads: Each coordinate's interquartile range, at each time that they learnt.
+    """
+
+    geometry: Geometry
+    state: State
+    lessons: Lessons
+    history: History
+    step_size: float
+    length: float = math.pi / 2
+    acceptance: float = ACCEPTANCE
+    window: int = WINDOW
+    settled: bool = False
+    spreads: list[Array] = field(default_factory=list)
+
+    def copy(self) -> Chains:
+        """Give chains that can go on without changing these."""
+        return replace(self, history=self.history.copy(), spreads=list(self.spreads))
+
+
+def start(
+    problem: Problem, gaussian: Factored, piece: Piece | None, count: int, capacity: int
+) -> Chains:
+    """Learn first coordinates from draws of a Gaussian, and put `count` chains there."""
+    host, dim = problem.host, problem.dim
+    scale = factored.conditional_scale(host, gaussian)
+    geometry = Geometry(Flow(Linear.of(host, gaussian), ()), scale, piece)
+    lessons = _pilot(problem, geometry, min(_PILOT_DRAWS, max(2**24 // dim, 64)), count)
+    # For a normal, d draws give the exact covariance, and cost far less than chains' do.
+    missing = dim + 32 - len(lessons.draws)
+    if 0 < missing < _MOST_PILOT_DRAWS and _is_coupled_normal(gaussian, lessons):
+        lessons = lessons.extended(*_pilot(problem, geometry, missing, count))
+
+    theta, gradient = (rows[np.arange(count) % len(rows)] for rows in lessons)
+    state = State(theta, np.zeros(count), gradient, theta, gradient)
+    chains = Chains(
+        geometry, state, lessons, History(capacity), step_size=1 / dim**0.25
+    )
+    learn(problem, chains)
+    # Chains that start from one Gaussian agree too easily, so spread them along the hubs.
+    layers = chains.geometry.flow.layers
+    if layers:
+        hubs = (
+            sum(
+                layer.inputs @ np.any(layer.weights[:, :dim], axis=1)
+                for layer in layers
+            )
+            > 0
+        )
+        far = _states(problem, chains.geometry, chains.state.z * (1 + hubs), count)
+        sound = far.log_density > chains.state.log_density - 10
+        chains.state = host.select(sound, far, chains.state)
+    return chains
+
+
+def _pilot(problem: Problem, geometry: Geometry, rows: int, block: int) -> Lessons:
+    """Evaluate draws of the flow, and keep those that are not far outside the posterior."""
+    states = _states(
+        problem, geometry, problem.generator.standard_normal((rows, problem.dim)), block
+    )
+    ratios = states.log_density + problem.host.dot(states.z, states.z) / 2
+    good = (
+        ratios > np.quantile(ratios[ratios > -math.inf], 0.5) - 50 - problem.dim
+        if np.isfinite(ratios).any()
+        else []
+    )
+    if np.sum(good) < 4:
+        raise OutOfSupport
+    return Lessons(states.theta[good], states.gradient[good])
+
+
+class OutOfSupport(Exception):
+    """Hardly any draw of the Gaussian has positive density."""
+
+
+def _is_coupled_normal(gaussian: Factored, lessons: Lessons) -> bool:
+    coupled = metric.misfit(gaussian, *lessons) > 0.5
+    return coupled and metric.nonlinearity(*lessons) < metric.NEARLY_NORMAL
+
+
+def _states(problem: Problem, geometry: Geometry, z: Array, block: int) -> State:
+    """Evaluate `[n, d]` whitened points. A backend that compiles gets `block` at a time."""
+    size = block if problem.backend.compiles else len(z)
+    padded = np.resize(z, (-(-len(z) // size) * size, z.shape[1]))
+    placed, refused = (
+        problem.ops.receive(geometry, problem.host),
+        problem.ledger.refused,
+    )
+    with quietly():
+        parts = [
+            problem.run(
+                hmc.evaluate, None, placed, problem.ops.array(padded[i : i + size])
+            )
+            for i in range(0, len(z), size)
+        ]
+    if problem.ledger.refused > refused:
+        raise OutOfBudget
+    whole = problem.host.join(problem.host.receive(parts, problem.ops), 0)
+    return State(*(leaf[: len(z)] for leaf in whole))
+
+
+def learn(problem: Problem, chains: Chains) -> None:
+    """Fit the layers and the metric to the lessons, and move the chains into them."""
+    host, dim, old, count = (
+        problem.host,
+        problem.dim,
+        chains.geometry,
+        len(chains.state.z),
+    )
+    identity = Linear.of(host, factored.diagonal(host, np.zeros(dim), np.ones(dim)))
+
+    def gradients(theta: Array) -> Array:
+        return _states(
+            problem, old._replace(flow=Flow(identity, ())), theta, count
+        ).gradient
+
+    layers, draws, scores = learn_layers(*chains.lessons, gradients)
+    gaussian = metric.fit_metric(draws, scores)
+    y, gradient = chains.state.theta, chains.state.gradient
+    for layer in reversed(layers):
+        y, gradient = flow.invert_layer(host, layer, y, gradient)
+    low, high = np.quantile(chains.lessons.draws[-500:], [0.25, 0.75], axis=0)
+    # The median keeps a funnel's neck from setting every difference step.
+    typical = 1.5 * np.median(np.abs(chains.lessons.scores[-500:]), axis=0)
+    scale = 1 / np.maximum(typical, 1 / np.maximum(high - low, 1e-150))
+    geometry = Geometry(Flow(Linear.of(host, gaussian), layers), scale, old.piece)
+    state = _states(problem, geometry, factored.whiten(gaussian, y), count)
+    inside = np.flatnonzero(state.log_density > -math.inf)
+    if not len(inside):
+        raise OutOfSupport
+    # Rounding can put a state that was on the support's edge beyond it.
+    sources = np.where(state.log_density > -math.inf, np.arange(count), inside[0])
+    chains.geometry, chains.state = geometry, host.take(state, sources)
+    chains.spreads.append(high - low)
+    chains.settled = False
+
+
+def adapt(problem: Problem, chains: Chains, transitions: int) -> None:
+    """Run while the step size and the length adapt. What is seen joins the lessons."""
+    with quietly():
+        for number in range(-(-transitions // BLOCK)):
+            jumps = advance(problem, chains, rate=1.5 / (1 + number))
+            if number or transitions <= BLOCK:
+                chains.length = _better_length(chains, jumps)
+
+
+def advance(problem: Problem, chains: Chains, rate: float = 0.0) -> Jumps:
+    """Take one block of transitions. With a `rate`, the step size adapts."""
+    tuning = Tuning(
+        *map(
+            np.asarray,
+            (
+                chains.step_size,
+                chains.length,
+                float(_most_steps(chains)),
+                chains.acceptance,
+                rate,
+            ),
+        )
+    )
+    refused = problem.ledger.refused
+    block = problem.run_from_host(
+        hmc.transitions,
+        BLOCK,
+        chains.geometry,
+        chains.state,
+        tuning,
+        problem.new_index(),
+    )
+    if problem.ledger.refused > refused:
+        raise OutOfBudget
+    record: Record = block.record
+    chains.state, chains.step_size = block.state, float(block.step_size)
+    chains.history.add(record)
+    chains.lessons = chains.lessons.extended(record.theta, record.gradient)
+    return block.jumps
+
+
+def _most_steps(chains: Chains) -> int:
+    """Allow long trajectories only as the coordinates that they run in get better."""
+    return min(8 * 2 ** len(chains.spreads), MOST_STEPS)
+
+
+def _better_length(chains: Chains, jumps: Jumps) -> float:
+    """Lengthen trajectories while the slowest coordinates' jumps still grow fast."""
+    states = BLOCK * len(chains.state.z)
+    variance = jumps.second / states - (jumps.first / states) ** 2
+    if not np.all(jumps.squared > 0):
+        return chains.length
+    slowness = variance / jumps.squared
+    weights = (slowness / slowness.max()) ** 4
+    elasticity = np.average(jumps.growth / jumps.squared, weights=weights)
+    length = chains.length * math.exp(np.clip(elasticity - JUMP_ELASTICITY, -0.4, 0.6))
+    return max(min(length, _most_steps(chains) * chains.step_size), 1.2)

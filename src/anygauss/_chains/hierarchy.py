@@ -1,0 +1,220 @@
+"""Learning the layers that straighten a posterior's funnels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from anygauss._backend.ops import host_ops
+from anygauss._backend.protocol import Array
+from anygauss._chains import flow
+from anygauss._chains.flow import Layer
+from anygauss._chains.hubs import MOST_HUBS_EACH, Family, find_families
+from anygauss._chains.metric import fit_metric, misfit
+from anygauss._chains.regression import Children, Fitted, fit_children
+
+Gradients = Callable[[Array], Array]
+"""The target's gradients at `[n, d]` rows."""
+
+_MOST_LAYERS = 3
+"""Children, their hubs, and the hubs' own."""
+
+_MOST_DRAWS = 600
+"""The regressions have few unknowns, and little noise."""
+
+_MOST_COUPLED = 1500
+"""The dimension past which a dense basis would cost more than most densities."""
+
+_COUPLED_ERROR = 0.05
+"""With a smaller error, the children are independent enough given their hubs."""
+
+
+class _Group(NamedTuple):
+    """A family's conditionals.
+
+    Attributes:
+        unit: Takes the fitted values to the coordinates: their sds `[k]`, or a basis.
+    """
+
+    children: Array
+    hubs: Array
+    parents: Array
+    unit: Array
+    fitted: Fitted
+
+
+def learn_layers(
+    draws: Array, scores: Array, gradients: Gradients
+) -> tuple[tuple[Layer, ...], Array, Array]:
+    """Add layers for as long as they whiten draws that they were not fitted to.
+
+    Returns:
+        The layers, and the `[n, d]` draws and scores taken back through them.
+    """
+    ops, layers = host_ops(), tuple[Layer, ...]()
+    chosen = np.unique(np.linspace(0, len(draws) - 1, _MOST_DRAWS).astype(int))
+    held_out = np.arange(len(chosen)) // 8 % 4 == 0  # Neighbours may be copies.
+    fitting, judging = chosen[~held_out], chosen[held_out]
+
+    def judge(draws: Array, scores: Array) -> tuple[float, Array]:
+        gaussian = fit_metric(draws[fitting], scores[fitting], most=200)
+        return misfit(gaussian, draws[judging], scores[judging]), gaussian
+
+    def pulled_gradients(y: Array) -> Array:
+        theta, _, tape = flow.push_layers(ops, layers, y)
+        return flow.pull_layers(ops, layers, tape, gradients(theta))
+
+    before, gaussian = judge(draws, scores)
+    while len(layers) < _MOST_LAYERS:
+        families = find_families(draws[chosen], scores[chosen], gaussian)
+        options = []
+        for layer in _candidates(
+            draws[fitting], scores[fitting], families, pulled_gradients
+        ):
+            pulled = flow.invert_layer(ops, layer, draws, scores)
+            if np.isfinite(pulled).all():
+                options.append((*judge(*pulled), layer, pulled))
+        if not options:
+            break
+        after, gaussian, layer, pulled = min(options, key=lambda option: option[0])
+        if (
+            not after < before - 0.1
+        ):  # A layer must repay the time that it adds to a step.
+            break
+        before, (draws, scores), layers = after, pulled, (layer, *layers)
+    return layers, draws, scores
+
+
+def _candidates(
+    draws: Array, scores: Array, families: list[Family], gradients: Gradients
+) -> list[Layer]:
+    """Make a layer for independent children; and, if those fit badly, one for coupled ones."""
+    if not families:
+        return []
+    groups = [_independent(draws, scores, family) for family in families]
+    layers = [_assemble(draws, groups)]
+    hubs = np.unique(np.concatenate([group.hubs.ravel() for group in groups]))
+    poor = [
+        np.median(g.fitted.error) > _COUPLED_ERROR and len(np.unique(g.hubs[:, 0])) == 1
+        for g in groups
+    ]
+    if any(poor) and draws.shape[1] <= _MOST_COUPLED:
+        taken, mixed = set(hubs), []
+        for group, is_poor in zip(groups, poor, strict=True):
+            block = sorted({*group.children, *group.parents} - taken)
+            if is_poor and len(block) > 1:
+                mixed.append(_coupled(draws, scores, np.array(block), group, gradients))
+                taken.update(block)
+            else:
+                mixed.append(group)
+        layers.append(_assemble(draws, mixed))
+    return [layer for layer in layers if layer is not None]
+
+
+def _independent(draws: Array, scores: Array, family: Family) -> _Group:
+    sd = np.maximum(draws.std(axis=0), 1e-150)
+    centred, own = draws - draws.mean(axis=0), family.children
+    hubs = np.moveaxis(centred[:, family.hubs], 0, 1) * (family.slopes != 0)[:, None, :]
+    children = Children(
+        (centred[:, own] / sd[own]).T, (scores[:, own] * sd[own]).T, hubs
+    )
+    fitted, parents = fit_children(children, family.slopes, centred / sd, own)
+    return _Group(own, family.hubs, np.array(parents, int), sd[own], fitted)
+
+
+def _coupled(
+    draws: Array, scores: Array, block: Array, group: _Group, gradients: Gradients
+) -> _Group:
+    """Fit a block along the directions that are independent at every value of its hub.
+
+    In a random walk, a spline or a Gaussian process the precision is a matrix, A + u²B.
+    The generalised eigenvectors of two values of it make all of them diagonal.
+    """
+    mean, sd = draws.mean(axis=0), np.maximum(draws.std(axis=0), 1e-150)
+    counts = np.bincount(group.hubs.ravel())
+    main = group.hubs[0, 0]
+    hubs = [
+        main,
+        *(h for h in np.argsort(-counts)[:MOST_HUBS_EACH] if counts[h] and h != main),
+    ]
+    steps = 0.3 / np.maximum(scores[:, block].std(axis=0), 1 / sd[block])
+
+    def precision(shift: float) -> Array:
+        points = np.tile(mean, (len(block) + 1, 1))
+        points[:, main] += shift * sd[main]
+        points[np.arange(len(block)), block] += steps
+        found = gradients(points)[:, block]
+        matrix = np.nan_to_num((found[-1] - found[:-1]) * steps)
+        return (matrix + matrix.T) / 2
+
+    low, high = precision(-0.25), precision(0.25)
+    values, vectors = np.linalg.eigh(low + high)
+    root = vectors / np.sqrt(np.maximum(np.abs(values), 1e-12))
+    changes, turn = np.linalg.eigh(root.T @ (high - low) @ root)
+    basis, centred = (root @ turn).T * steps, draws - mean
+    x = np.linalg.solve(basis.T, centred[:, block].T)
+    spread = np.maximum(x.std(axis=1, keepdims=True), 1e-150)
+    basis = basis * spread
+
+    each = np.broadcast_to(centred[:, hubs], (len(block), len(draws), len(hubs)))
+    slopes = np.zeros((len(block), len(hubs)))
+    slopes[:, 0] = np.where(changes < 0, -1, 1)
+    outside = np.setdiff1d(np.arange(len(mean)), block)
+    children = Children(x / spread, basis @ scores[:, block].T, each)
+    fitted, parents = fit_children(
+        children, slopes, (centred / sd)[:, outside], np.full(len(block), -1)
+    )
+    return _Group(
+        block, np.tile(hubs, (len(block), 1)), outside[parents], basis, fitted
+    )
+
+
+def _assemble(draws: Array, groups: list[_Group]) -> Layer | None:
+    """Put groups into one layer. What it reads, it must leave alone."""
+    dim, mean, sd = draws.shape[1], draws.mean(axis=0), draws.std(axis=0)
+    coupled = [g.children for g in groups if g.unit.ndim == 2]
+    turned = np.concatenate([np.zeros(0, int), *coupled])
+    groups = [g for g in groups if not np.isin(g.parents, turned).any()]
+    if not groups:
+        return None
+    inputs = np.unique(
+        np.concatenate([[*g.hubs.ravel(), *g.parents] for g in groups])
+    ).astype(int)
+    weights, bias = np.zeros((len(inputs), 4, dim)), np.zeros((4, dim))
+    a, b, offset = np.ones(dim), np.zeros(dim), np.zeros(dim)
+    basis = np.eye(dim) if any(g.unit.ndim == 2 for g in groups) else None
+    for children, hubs, parents, unit, fitted in groups:
+        useful = (fitted.b > 0.03 * (fitted.a + fitted.b)) & (fitted.error < 2)
+        if unit.ndim == 2 and basis is not None:
+            basis[np.ix_(children, children)], offset[children] = unit, mean[children]
+            unit, useful = np.ones(len(children)), fitted.error < 2
+        else:
+            useful &= ~np.isin(children, [*inputs, *turned])
+        own, unit = children[useful], unit[useful]
+        # In a child's own units the precision is λ/sd², and the numerator n/sd.
+        a[own], b[own] = fitted.a[useful] / unit**2, fitted.b[useful] / unit**2
+        numerators = fitted.numerators[useful].T / unit
+        offset[own], bias[1:, own] = mean[own], numerators[0]
+        for parent, coefficients in zip(parents, numerators[1:], strict=True):
+            weights[np.searchsorted(inputs, parent)][1:, own] = (
+                coefficients / sd[parent]
+            )
+        places = np.searchsorted(inputs, hubs[useful]), 0, own[:, None]
+        np.add.at(weights, places, fitted.powers[useful] / 2)
+    if not b.any():
+        return None
+    picks = (np.arange(dim)[:, None] == inputs).astype(float)
+    log_det = np.asarray(0.0 if basis is None else np.linalg.slogdet(basis).logabsdet)
+    return Layer(
+        picks,
+        mean[inputs],
+        weights.reshape(len(inputs), -1),
+        bias.ravel(),
+        a,
+        b,
+        basis,
+        offset,
+        log_det,
+    )

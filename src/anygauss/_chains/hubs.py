@@ -1,0 +1,110 @@
+"""Finding the coordinates (hubs) that set the scale of others (their children).
+
+A child's score is its distance from its conditional mean, times its conditional
+precision. So where the precision follows a hub, the score is larger than a Gaussian
+predicts at one end of the hub, and smaller at the other.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from anygauss._backend.protocol import Array
+from anygauss._distributions import factored
+from anygauss._distributions.factored import Factored
+from anygauss._tuning import EDGE_Z
+
+MOST_HUBS_EACH = 3
+"""For a child: enough for a global scale, a local one and a length scale."""
+
+_MOST_PAIRS = 2**19
+"""Of hubs and coordinates, since a layer holds a number for each."""
+
+
+class Family(NamedTuple):
+    """Children `[k]` whose first hub is the same, or who have hubs of their own.
+
+    Attributes:
+        hubs: Each child's, `[k, h]`, strongest first.
+        slopes: How its log precision follows each, up to a factor; 0 for an unused place.
+    """
+
+    children: Array
+    hubs: Array
+    slopes: Array
+
+
+def find_families(draws: Array, scores: Array, gaussian: Factored) -> list[Family]:
+    """Read the hierarchies off `[n, d]` draws and scores, given the Gaussian that fits them."""
+    rows, dim = draws.shape
+    z = factored.whiten(gaussian, draws)
+    predicted = factored.stretch(gaussian, z, -0.5) / gaussian.scale
+    # A bounded stand-in for the log of their ratio.
+    excess = (scores**2 - predicted**2) / np.maximum(scores**2 + predicted**2, 1e-300)
+    sd = np.maximum(draws.std(axis=0), 1e-300)
+    x, excess = _standardised(draws), _standardised(excess)
+    excess = _standardised(
+        excess - x * np.mean(excess * x, axis=0)
+    )  # Skew is not a hub.
+
+    # A hub's score holds its children's squares, so a Gaussian predicts it worst.
+    errors = np.var(factored.whiten_gradient(gaussian, scores) + z, axis=0)
+    candidates = np.argsort(-errors)[: max(_MOST_PAIRS // dim, 8)]
+    x = x[:, candidates]
+    links, among = x.T @ excess / rows, x.T @ x / rows
+    is_child, is_hub = np.zeros(dim, bool), np.zeros(dim, bool)
+    edges: dict[int, list[tuple[int, float]]] = {}
+    for _ in range(len(candidates)):
+        left = np.maximum(np.diagonal(among), 0.05)
+        strength = links**2 * (rows / left[:, None])
+        strength[np.arange(len(candidates)), candidates] = 0
+        strength[:, is_hub] = 0
+        # Many weak children count as well as one strong one.
+        weak = strength > 3.0**2
+        many = weak.sum(axis=1) > 3 + 0.02 * dim
+        found = (strength > EDGE_Z**2) | (weak & many[:, None])
+        totals = np.where(
+            is_child[candidates] | is_hub[candidates],
+            0,
+            np.sum(strength * found, axis=1),
+        )
+        if totals[best := int(np.argmax(totals))] == 0:
+            break
+        hub = int(candidates[best])
+        for child in np.flatnonzero(found[best]):
+            edges.setdefault(int(child), []).append(
+                (hub, links[best, child] / left[best] / sd[hub])
+            )
+        is_hub[hub], is_child[found[best]] = True, True
+        # Whatever goes with this hub must now explain something that it does not.
+        along = among[:, best : best + 1] / left[best]
+        links, among = links - along * links[best], among - along * among[best]
+    return _families(edges)
+
+
+def _families(edges: dict[int, list[tuple[int, float]]]) -> list[Family]:
+    by_hub: dict[int, list[int]] = {}
+    for child, hubs in edges.items():
+        by_hub.setdefault(hubs[0][0], []).append(child)
+    groups = [children for children in by_hub.values() if len(children) > 2]
+    if rest := [
+        c for children in by_hub.values() if len(children) <= 2 for c in children
+    ]:
+        groups.append(rest)
+    families = []
+    for children in groups:
+        width = min(max(len(edges[child]) for child in children), MOST_HUBS_EACH)
+        padded = [
+            (edges[c] + [(edges[c][0][0], 0.0)] * width)[:width] for c in children
+        ]
+        hubs, slopes = np.moveaxis(np.array(padded), -1, 0)
+        families.append(Family(np.array(children), hubs.astype(int), slopes))
+    return families
+
+
+def _standardised(columns: Array) -> Array:
+    centred = columns - columns.mean(axis=0)
+    return centred / np.maximum(centred.std(axis=0), math.sqrt(np.finfo(float).tiny))

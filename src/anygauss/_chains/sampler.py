@@ -1,0 +1,176 @@
+"""Running chains until their draws are good enough, or it is plain that they will not be."""
+
+from __future__ import annotations
+
+import math
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from anygauss._backend.protocol import Array
+from anygauss._chains.adaptation import Chains, OutOfBudget, adapt, advance, learn
+from anygauss._chains.diagnostics import Diagnostics, diagnose
+from anygauss._chains.history import History
+from anygauss._density.problem import Problem
+from anygauss._tuning import DIVERGENT_SHARE, LEAST_ESS, WINDOW
+
+_SHORTEST_JUDGED = 50
+"""The draws of a chain: in fewer, autocorrelations are mostly noise."""
+
+_SCREENED = 100
+"""The coordinates that a check along the way looks at: the most autocorrelated."""
+
+
+class Goal(NamedTuple):
+    """The draws that each chain gives, and the effective size of them all."""
+
+    each: int
+    min_ess: float
+
+
+class Ending(Enum):
+    """Why chains stopped."""
+
+    REACHED = auto()
+    HOPELESS = auto()
+    """The budget would not do."""
+    RUNAWAY = auto()
+    """They spread without end."""
+
+
+def r_hat_limit(chains: int, ess: float) -> float:
+    """Give the R-hat that chains which have mixed stay under, at this effective size.
+
+    R-hat² − 1 is then about χ²/ESS, with a degree of freedom for each half chain. The
+    largest of thousands of those is under three times its mean.
+    """
+    return max(math.sqrt(1 + 3 * 2 * chains / max(ess, LEAST_ESS)), 1.01)
+
+
+def _warm_up(problem: Problem, chains: Chains) -> None:
+    """Run what is left of two short windows, learning after each."""
+    while len(chains.spreads) < 3:
+        adapt(problem, chains, WINDOW - chains.history.transitions % WINDOW)
+        _learn_again(problem, chains, 2 * WINDOW)
+    if not chains.settled:
+        _settle(problem, chains)
+
+
+def sample(problem: Problem, chains: Chains, goal: Goal) -> Ending:
+    """Go on to the goal. While it is far off, learn again from ever longer windows."""
+    _warm_up(problem, chains)
+    ledger = problem.ledger
+    judged = max(goal.each, _SHORTEST_JUDGED)
+    needed = max(goal.min_ess * judged / goal.each, LEAST_ESS)
+    chains.history.capacity = max(chains.history.capacity, 2 * judged)
+    wanted = min(3 * chains.window, judged)
+    while True:
+        history, rows, before = chains.history, ledger.rows, chains.history.transitions
+        while history.transitions < wanted or len(history) < min(wanted, judged):
+            advance(problem, chains)
+        taken = history.transitions
+        whole = _least_ess(history.spaced(len(history)).theta)
+        problem.note = f"ESS {min(whole, needed):.0f} of {needed:.0f}"
+        diverging = history.divergent_share > DIVERGENT_SHARE
+        shortfall = needed / whole
+        if len(history) >= judged and shortfall <= 1:
+            shortfall = _shortfall(history, goal, judged, needed, whole)
+            if shortfall <= 1 and not (diverging and chains.acceptance < 0.95):
+                return Ending.REACHED
+
+        if runaways(chains).any():
+            return Ending.RUNAWAY
+        if (
+            ledger.limit is not None
+            and taken > before
+            and ledger.rows > ledger.limit / 5
+        ):
+            # Learning may yet gain a factor of a few, but not more.
+            projected = (
+                (ledger.rows - rows) / (taken - before) * taken * (shortfall - 1)
+            )
+            if projected > 4 * (ledger.limit - ledger.rows):
+                return Ending.HOPELESS
+        # What has been kept is given up only while it is a small part of what is needed.
+        ripe = taken >= 3 * chains.window
+        affordable = ledger.limit is None or ledger.rows < ledger.limit / 2
+        if (
+            ripe
+            and affordable
+            and (shortfall > 4 or (diverging and chains.acceptance < 0.95))
+        ):
+            if diverging:
+                chains.acceptance = (1 + chains.acceptance) / 2
+            _learn_again(problem, chains, taken)
+            chains.window *= 2
+            _settle(problem, chains)
+            wanted = 3 * chains.window
+        elif shortfall <= 1 and len(history) >= judged:
+            return Ending.REACHED
+        else:
+            wanted = max(
+                math.ceil(taken * min(max(1.1 * shortfall, 1.15), 2)),
+                min(judged, 3 * taken),
+            )
+
+
+def _shortfall(
+    history: History, goal: Goal, judged: int, needed: float, whole: float
+) -> float:
+    """Give the factor by which the draws that would be returned fall short."""
+    draws = history.spaced(judged).theta
+    found, count = diagnose(draws), len(draws)
+    ess = float(found.ess.min())
+    if judged > goal.each >= 4:
+        ess = min(
+            ess,
+            float(diagnose(history.spaced(goal.each).theta).ess.min())
+            * judged
+            / goal.each,
+        )
+    # Then the draws are as good as independent, and what is missing is the estimate's noise.
+    if whole > 2 * count * judged:
+        return 1.0
+    excess = (float(np.nanmax(found.r_hat, initial=1)) - 1) / (
+        r_hat_limit(count, needed) - 1
+    )
+    return max(needed / ess, excess)
+
+
+def _least_ess(draws: Array) -> float:
+    """Give the least effective size of `[chains, n, d]` draws, among the likeliest."""
+    if draws.shape[-1] > _SCREENED:
+        steps = np.mean(np.diff(draws, axis=1) ** 2, axis=(0, 1))
+        draws = draws[..., np.argsort(steps / draws.var(axis=(0, 1)))[:_SCREENED]]
+    found: Diagnostics = diagnose(draws)
+    return max(float(np.nan_to_num(found.ess.min())), 1.0)
+
+
+def _learn_again(problem: Problem, chains: Chains, transitions: int) -> None:
+    """Learn from the last transitions, and from as many older rows as the dimension needs."""
+    rows = max(transitions * len(chains.state.z), problem.dim + 32)
+    chains.lessons = chains.lessons.latest(rows)
+    learn(problem, chains)
+
+
+def _settle(problem: Problem, chains: Chains) -> None:
+    """Fit the step size to new coordinates, and then fix it."""
+    adapt(problem, chains, max(chains.window // 2, WINDOW // 2))
+    # Until new states have been kept, the last ones are the best there are.
+    earlier, chains.history = chains.history, History(chains.history.capacity)
+    try:
+        advance(problem, chains)
+    except OutOfBudget:
+        chains.history = earlier
+        raise
+    chains.settled = True
+
+
+def runaways(chains: Chains) -> Array:
+    """Mark the coordinates whose spread has more than doubled, three lessons in a row."""
+    spreads = np.array(chains.spreads[-4:])
+    growing = np.all(spreads[1:] > 2 * spreads[:-1], axis=0) & (
+        spreads[-1] > 30 * spreads[0]
+    )
+    return growing & (len(chains.spreads) > 4)

@@ -1,0 +1,193 @@
+"""The target as the algorithms see it: a total, counted function of flat rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from anygauss._backend.ops import tree_map
+from anygauss._backend.protocol import Array
+from anygauss._density.rows import RAISED
+from anygauss._density.source import Frame, Traits, ValueAndGrad
+from anygauss._density.turns import Turns, log_window
+
+Request = Callable[..., ValueAndGrad]
+"""Takes a source, `[*batch_shape, n, d]` rows, and perhaps an array of their shape."""
+
+
+class Evaluator:
+    """A log density over `[*batch_shape, ..., d]`, where `batch_shape` indexes data sets.
+
+    A row's value is -inf and its gradient 0 outside the support, where it is not
+    `active`, and once the budget is spent.
+
+    Attributes:
+        turns: Where periodic coordinates are confined, if they are.
+    """
+
+    def __init__(self, source: Any, turns: Turns | None = None) -> None:
+        self.source, self.ledger, self.turns = source, source.ledger, turns
+        self.traits: Traits = source.traits
+        self.ops, self.xp = source.ops, source.ops.xp
+        self.dim, self.batch_shape = self.traits.dim, source.batch_shape
+        self.differenced = self.traits.differenced
+
+    def noise(self, value: Array) -> Array:
+        """Give the absolute error of log densities."""
+        return self.source.noise(self.ops.replace_nonfinite(value))
+
+    def margin(self, value: Array, times: float) -> Array:
+        """Give a multiple of the noise, which is infinite outside the support."""
+        return self.source.noise(value, times)
+
+    def __call__(self, theta: Array, active: Array | None = None) -> Array:
+        """Give log densities."""
+        return self._evaluate(_values, theta, active).value
+
+    def together(self, theta: Array) -> Array:
+        """Give them from one call of the user's function, for `check_rows` rows."""
+        return self._evaluate(_together, theta, None).value
+
+    def value_and_grad(
+        self, theta: Array, spacing: Array | None = None, active: Array | None = None
+    ) -> ValueAndGrad:
+        """Give log densities with their gradients. `spacing` is shaped like `theta`."""
+        if not self.differenced:
+            return self._evaluate(_gradients, theta, active)
+        return self._evaluate(_differences, theta, active, spacing)
+
+    def value_and_grad_at_scale(
+        self, theta: Array, scale: Array, active: Array | None = None
+    ) -> ValueAndGrad:
+        """Give the same, where the coordinates' conditional sds are about `scale`."""
+        if not self.differenced:
+            return self._evaluate(_gradients, theta, active)
+        return self._evaluate(_differences_at_scale, theta, active, scale)
+
+    def value_and_grad_along(
+        self, origin: Array, axes: Array, z: Array
+    ) -> ValueAndGrad:
+        """Give those of z ↦ density(origin + z · axes), for one data set.
+
+        `z` is `[n, d]`, and the `[d, d]` axes are about one sd long. Differences are
+        taken along them, which keeps the digits that strong correlations would cost.
+        """
+        if not self.differenced or self.turns is not None:
+            scale = self.xp.sqrt(self.ops.dot(axes.mT, axes.mT))
+            found = self.value_and_grad_at_scale(origin + z @ axes, scale)
+            return ValueAndGrad(found.value, found.gradient @ axes.mT)
+
+        def request(source: Any, z: Array) -> ValueAndGrad:
+            return source.differences(
+                z, None, self.xp.ones_like(z), Frame(origin, axes)
+            )
+
+        return self._evaluate(request, z, None)
+
+    def _evaluate(
+        self, request: Request, theta: Array, active: Array | None, steps: Array = None
+    ) -> ValueAndGrad:
+        """Lay the rows along one axis, evaluate them, and give them their axes back."""
+        xp, shape, axes = self.xp, tuple(theta.shape[:-1]), len(self.batch_shape)
+        extra = [] if steps is None else [xp.broadcast_to(steps, theta.shape)]
+        if len(shape) == axes + 1:
+            return self._evaluate_rows(request, active, theta, *extra)
+        flat = (*self.batch_shape, math.prod(shape[axes:]))
+        if active is not None:
+            active = xp.reshape(xp.broadcast_to(active, shape), flat)
+        rows = [xp.reshape(x, (*flat, self.dim)) for x in (theta, *extra)]
+        found = self._evaluate_rows(request, active, *rows)
+        return tree_map(lambda x: xp.reshape(x, (*shape, *x.shape[axes + 1 :])), found)
+
+    def _evaluate_rows(
+        self, request: Request, active: Array | None, theta: Array, *extra: Array
+    ) -> ValueAndGrad:
+        ops, xp, ledger = self.ops, self.xp, self.ledger
+        if not ops.known_finite(theta):  # The user never sees such a row.
+            finite = xp.isfinite(xp.sum(theta, axis=-1))
+            active = finite if active is None else finite & active
+            theta = xp.where(finite[..., None], theta, 0.0)
+        if active is not None and ops.known_all_true(active):
+            active = None
+        if active is None or not ops.reads_freely:
+            found, asked = request(self.source, theta, *extra), theta.shape[-2]
+        else:
+            found, asked = self._only(active, request, theta, *extra)
+
+        if self.turns is not None:
+            value, gradient = log_window(ops, self.turns, theta)
+            gradient = None if found.gradient is None else found.gradient + gradient
+            found = ValueAndGrad(found.value + value, gradient, found.spacing)
+        if found.gradient is None:
+            ledger.density = ledger.density + asked
+            sound = ops.known_finite(found.value)
+        else:
+            ledger.gradient = ledger.gradient + asked
+            sound = ops.known_finite(found.value, found.gradient)
+        return found if sound and active is None else self._masked(found, active)
+
+    def _only(
+        self, active: Array, request: Request, theta: Array, *extra: Array
+    ) -> tuple[ValueAndGrad, Any]:
+        """Evaluate only the active rows, or the data sets that have any, and count them."""
+        xp, source = self.xp, self.source
+        active = xp.broadcast_to(active, theta.shape[:-1])
+        needed = xp.any(active, axis=-1) if self.batch_shape else active
+        (chosen,) = xp.nonzero(needed)
+        if chosen.shape[0] == 0:  # Anything of the right shapes will do.
+            gradient = None if request in (_values, _together) else theta
+            spacing = (
+                xp.ones_like(theta) if self.differenced and gradient is theta else None
+            )
+            return ValueAndGrad(theta[..., 0], gradient, spacing), 0
+        if self.batch_shape:
+            source = source.subset(chosen, self.ledger)
+        found = request(source, *(xp.take(x, chosen, axis=0) for x in (theta, *extra)))
+        ones = xp.astype(needed, chosen.dtype)
+        back = xp.maximum(xp.cumulative_sum(ones) - 1, 0)
+        asked = ones * theta.shape[-2] if self.batch_shape else chosen.shape[0]
+        spread = (x if x is None else xp.take(x, back, axis=0) for x in found)
+        return ValueAndGrad(*spread), asked
+
+    def _masked(self, found: ValueAndGrad, active: Array | None) -> ValueAndGrad:
+        """Put the rows that are idle or not finite outside the support, and count them."""
+        ops, xp, ledger, gradient = self.ops, self.xp, self.ledger, found.gradient
+        total = (
+            found.value if gradient is None else found.value + xp.sum(gradient, axis=-1)
+        )
+        good = xp.isfinite(total)
+        if not ops.known_all_true(good):
+            bad = ~good if active is None else active & ~good
+            ledger.rejected = ledger.rejected + xp.count_nonzero(bad, axis=-1)
+            if ledger.first_error:
+                raised = bad & (found.value == RAISED)
+                ledger.raised = ledger.raised + xp.count_nonzero(raised, axis=-1)
+        good = good if active is None else good & active
+        if gradient is not None:
+            # A gradient too large to square still shows which way is up.
+            most = ops.huge**0.45
+            gradient = xp.where(good[..., None], ops.clip(gradient, -most, most), 0.0)
+        return ValueAndGrad(
+            xp.where(good, found.value, -math.inf), gradient, found.spacing
+        )
+
+
+def _values(source: Any, theta: Array) -> ValueAndGrad:
+    return source.values(theta)
+
+
+def _together(source: Any, theta: Array) -> ValueAndGrad:
+    return source.values_together(theta)
+
+
+def _gradients(source: Any, theta: Array) -> ValueAndGrad:
+    return source.gradients(theta)
+
+
+def _differences(source: Any, theta: Array, spacing: Array = None) -> ValueAndGrad:
+    return source.differences(theta, spacing)
+
+
+def _differences_at_scale(source: Any, theta: Array, scale: Array) -> ValueAndGrad:
+    return source.differences(theta, None, scale)

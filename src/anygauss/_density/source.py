@@ -1,0 +1,205 @@
+"""Where values come from: the user's library, a batch at a time and within the budget."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from anygauss._backend.ops import Ops
+from anygauss._backend.protocol import Array, Shape
+from anygauss._density.differences import central_differences
+from anygauss._density.ledger import Ledger
+
+_FEW_ROWS = 8
+"""So many are evaluated at once before the density's appetite is known."""
+
+
+class Traits(NamedTuple):
+    """What is known of a target without calling it. Compiled programs are keyed on it.
+
+    Attributes:
+        ops: Those of the user's arrays.
+        own_gradient: Whether gradients are `value_and_grad`'s.
+        differenced: Whether they are central differences.
+        noise: The density's declared error.
+        batch_size: The most rows evaluated at once; `None` until it has been measured.
+        may_cut_graph: Whether autodiff could silently miss a part of the density.
+        check_rows: How many rows the first call takes.
+    """
+
+    ops: Ops
+    dim: int
+    batched: bool
+    own_gradient: bool
+    differenced: bool
+    noise: float
+    batch_size: int | None
+    may_cut_graph: bool
+    check_rows: int
+
+
+class ValueAndGrad(NamedTuple):
+    """Log densities `[...]`, with gradients `[..., d]` if those were asked for.
+
+    Attributes:
+        spacing: Good difference steps for the next call nearby, if any are taken.
+    """
+
+    value: Array
+    gradient: Array = None
+    spacing: Array = None
+
+
+class Frame(NamedTuple):
+    """Coordinates z, of the point `origin + z @ axes`."""
+
+    origin: Array
+    axes: Array
+
+
+def batch_size_for(ops: Ops, bytes_per_row: int, dim: int) -> int:
+    """Choose how many rows to evaluate at once, given what each allocates."""
+    # A CPU is fastest within its cache; a GPU wants all the work that it can hold.
+    comfortable, most = (2**23, 2**28) if ops.on_host else (2**30, 2**31)
+    # Rounding up to a power of 4 hides the little that differs between measurements.
+    size = 4 ** math.ceil(math.log(max(bytes_per_row, 16 * dim, 2**12), 4))
+    return max(1, min(max(comfortable // size, 16), most // size))
+
+
+class Source:
+    """Evaluates `[*batch_shape, n, d]` finite rows, beside the data.
+
+    A row that the budget refuses gets NaN.
+
+    Attributes:
+        rows: A `Rows`, `DataSets`, `Workers` or `Traced`.
+        batch_shape: `()` for one data set, else `(sets,)`.
+    """
+
+    def __init__(
+        self, traits: Traits, rows: Any, ledger: Ledger, batch_shape: Shape = ()
+    ) -> None:
+        self.traits, self.rows, self.ledger = traits, rows, ledger
+        self.ops, self.batch_shape = traits.ops, batch_shape
+
+    def subset(self, indices: Array, ledger: Ledger) -> Source:
+        """Keep some of the data sets."""
+        rows = self.rows.subset(indices, ledger)
+        return Source(self.traits, rows, ledger, tuple(indices.shape))
+
+    def noise(self, value: Array, times: float = 1) -> Array:
+        """Give a multiple of log densities' absolute error: infinite outside the support."""
+        relative = times * self.ledger.eps
+        return relative * abs(value) + (relative + times * self.traits.noise)
+
+    def values(self, theta: Array) -> ValueAndGrad:
+        """Give the log densities."""
+        return ValueAndGrad(*self._evaluate(VALUES, theta))
+
+    def values_together(self, theta: Array) -> ValueAndGrad:
+        """Give them from one call of a batched density, for `check_rows` rows."""
+        traced = self.ops.backend.compiles and self.traits.batched
+        return ValueAndGrad(*self._evaluate(TOGETHER if traced else VALUES, theta))
+
+    def gradients(self, theta: Array) -> ValueAndGrad:
+        """Give them with the user's gradients, or autodiff's."""
+        return ValueAndGrad(*self._evaluate(GRADIENTS, theta))
+
+    def differences(
+        self,
+        theta: Array,
+        spacing: Array | None = None,
+        scale: Array | None = None,
+        frame: Frame | None = None,
+    ) -> ValueAndGrad:
+        """Give them with central differences, in the coordinates of `frame` if given.
+
+        The steps are `spacing`; or follow `scale`, the coordinates' sds; or are sought.
+        """
+        ops = self.ops
+
+        def function(points: Array) -> Array:
+            if frame is not None:
+                points = frame.origin + points @ frame.axes
+            return self._evaluate(VALUES, ops.replace_nonfinite(points))[0]
+
+        def inside(points: Array) -> Array:
+            return ops.replace_nonfinite(function(points), -math.inf)
+
+        raw = function(theta)
+        value, noise = (
+            ops.replace_nonfinite(raw, -math.inf),
+            self.noise(ops.replace_nonfinite(raw)),
+        )
+        if (
+            scale is not None
+        ):  # This share of an sd balances truncation against the noise.
+            spacing = scale * ops.xp.minimum(2 * noise ** (1 / 3), 1.0)[..., None]
+        gradient, spacing = central_differences(
+            ops, inside, theta, value, noise, spacing
+        )
+        return ValueAndGrad(raw, gradient, spacing)
+
+    def _evaluate(self, request: str, theta: Array) -> tuple[Array, ...]:
+        allowed = self.ledger.admit(theta.shape[-2])
+        if allowed is True:
+            return self._in_blocks(request, theta)
+        refused = refusal(self.ops, request, theta)
+        return self.ops.backend.when(
+            allowed, partial(self._in_blocks, request, theta), refused
+        )
+
+    def _in_blocks(self, request: str, theta: Array) -> tuple[Array, ...]:
+        ops, backend, traits = self.ops, self.ops.backend, self.traits
+        function: Any = partial(answer, request, self.rows)
+        if request != GRADIENTS or traits.own_gradient:
+            function = partial(backend.evaluate, function)
+        rows, sets = theta.shape[-2], math.prod(theta.shape[:-2])
+        if request == TOGETHER:
+            return function(theta)
+        if traits.batch_size is None and rows > 1 and self.ledger.forgiving:
+            return self._measuring(request, function, theta)
+        size = max(1, (traits.batch_size or _FEW_ROWS) // sets)
+        if rows <= size:
+            return function(theta)
+        if not self.batch_shape:
+            return backend.map_blocks(function, theta, size)
+
+        def swap(tree: Any) -> Any:
+            return ops.moved(tree, 0, 1)
+
+        return swap(
+            backend.map_blocks(lambda x: swap(function(swap(x))), swap(theta), size)
+        )
+
+    def _measuring(
+        self, request: str, function: Callable[[Array], Any], theta: Array
+    ) -> tuple[Array, ...]:
+        """Watch what the first row allocates, and size the batches by that."""
+        ops, first = self.ops, []
+        allocated = ops.backend.allocated(
+            lambda x: first.append(function(x)), theta[..., :1, :]
+        )
+        each = allocated // math.prod(theta.shape[:-2])
+        size = batch_size_for(ops, each, self.traits.dim)
+        self.traits = self.traits._replace(batch_size=size)
+        rest = self._in_blocks(request, theta[..., 1:, :])
+        return ops.join([tuple(first[0]), tuple(rest)], len(self.batch_shape))
+
+
+VALUES, TOGETHER, GRADIENTS = "values", "values_together", "values_and_gradients"
+"""What can be asked of the rows: the names of their methods."""
+
+
+def answer(request: str, rows: Any, theta: Array) -> tuple[Array, ...]:
+    """Give `(values,)`, or `(values, gradients)`."""
+    result = getattr(rows, request)(theta)
+    return tuple(result) if request == GRADIENTS else (result,)
+
+
+def refusal(ops: Ops, request: str, theta: Array) -> tuple[Array, ...]:
+    """Give what stands for rows that were not evaluated."""
+    value = ops.full(tuple(theta.shape[:-1]), math.nan)
+    return (value, theta) if request == GRADIENTS else (value,)

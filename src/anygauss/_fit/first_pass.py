@@ -1,0 +1,225 @@
+"""The part of `fit` that has a fixed shape, and so can be compiled and batched.
+
+It climbs, fits one Gaussian, weighs, and looks around. For an easy posterior that is all.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from anygauss._backend.ops import Ops, tree_map
+from anygauss._backend.protocol import Array
+from anygauss._density.problem import Problem
+from anygauss._errors import Status
+from anygauss._fit import candidates, weights
+from anygauss._fit.candidates import Candidate, Refinement
+from anygauss._fit.weights import Wanted
+from anygauss._inference import finish, modes, scouting
+from anygauss._inference.elbo import FRESH_DRAWS
+from anygauss._inference.mixture import Mixture, heaviest_component, single
+from anygauss._inference.modes import Ends
+from anygauss._inference.outcome import ConcernKind, Outcome, PathRecord
+from anygauss._inference.scouting import Leads
+from anygauss._inference.starts import Spread
+from anygauss._optimize.lbfgs import Stopping
+from anygauss._tuning import CLIMB_ITERATIONS, UNSEEN_MASS
+
+HISTORY = 10
+STOPPING = Stopping(max_iterations=CLIMB_ITERATIONS, tolerance=0.03, nudge=True)
+
+
+class Settings(NamedTuple):
+    """The arguments of `anygauss.fit`.
+
+    Attributes:
+        rank: At most the dimension.
+        last: Whether no driver can follow, so that there must be draws whatever happens.
+    """
+
+    spread: Spread | None
+    rank: int
+    wanted: Wanted
+    last: bool
+
+    @property
+    def refinement(self) -> Refinement:
+        """How to refine a Gaussian."""
+        return Refinement(
+            self.rank, patient=self.last or not self.wanted.sampling.draws
+        )
+
+    @property
+    def jitter(self) -> float:
+        """How far around the start modes are expected."""
+        return 0.0 if self.spread is None else self.spread.jitter
+
+
+class Survey(NamedTuple):
+    """What lies beyond the Gaussians.
+
+    Attributes:
+        rivals: Modes that they lack.
+        wide: The most surprising probe, `[..., d]`: perhaps on a mode-less shoulder.
+        unseen: Whether much of the mass lies beyond their bulk.
+    """
+
+    rivals: Ends
+    wide: Array
+    unseen: Array
+
+
+class FirstPass(NamedTuple):
+    """What the pass found.
+
+    Attributes:
+        peak: The end that the candidate came from, with an axis of length 1.
+        path_ends: Where the method's own paths ended.
+        even: Whether the weights were drawn, and will do.
+        settled: Whether there is nothing left to do.
+    """
+
+    outcome: Outcome
+    candidate: Candidate
+    peak: Ends
+    path_ends: Array
+    survey: Survey
+    even: Array
+    settled: Array
+
+    @property
+    def centre(self) -> Array:
+        """A point in the bulk."""
+        return self.outcome.centre
+
+    def checked(self, ops: Ops, status: Array, exhausted: Array) -> FirstPass:
+        """See `Outcome.checked`. A driver may still save a pass that found no Gaussian."""
+        return self._replace(outcome=self.outcome.checked(ops, status, exhausted))
+
+
+def first_pass(problem: Problem, settings: Settings, starts: Array) -> FirstPass:
+    """Take the pass from `[..., starts, d]`, or from around the one row of `init`."""
+    ops, xp, sampling = problem.ops, problem.xp, settings.wanted.sampling
+    with problem.reserving(sampling.proposals + FRESH_DRAWS):
+        ends = modes.ends_of(
+            ops, modes.ascend(problem, starts, settings.spread, HISTORY, STOPPING)
+        )
+        peak = ops.take(ends, xp.argmax(rough_log_mass(ops, ends), axis=-1)[..., None])
+        start = peak.position[..., 0, :], peak.scale[..., 0, :]
+        candidate = candidates.refine(
+            problem,
+            settings.refinement,
+            *start,
+            ops.full(problem.batch_shape, -math.inf),
+        )
+    paths = starts.shape[-2] if settings.spread is None else settings.spread.paths
+    outcome = finish.best_of(problem, _record(problem, ends, paths, candidate))
+    mixture, even = single(ops, candidate.gaussian), candidate.elbo > -math.inf
+
+    heaviest = None
+    if sampling.draws:
+        hopeful = weights.promising(problem, None, candidate)
+        if settings.last:
+            outcome, even = weights.weigh(problem, settings.wanted, outcome, mixture, 0)
+            even = even & hopeful
+        else:
+            skipped = weights.unweighed(problem, outcome, sampling), hopeful
+            outcome, even = problem.when(
+                hopeful,
+                lambda: weights.weigh(problem, settings.wanted, outcome, mixture, 0),
+                skipped,
+            )
+        heaviest = _heaviest(problem, outcome)
+    init = starts[..., 0, :]
+    survey = look_around(
+        problem, settings.jitter, mixture, candidate.elbo, init, peak, ends, heaviest, 0
+    )
+    alone = xp.all(survey.rivals.value == -math.inf, axis=-1)
+    settled = alone & even & ~(survey.unseen & bool(sampling.draws))
+    if settings.last:
+        outcome = outcome.doubted(ops, ~alone, ConcernKind.OTHER_MODES)
+        outcome = outcome.doubted(ops, ~settled, ConcernKind.UNFINISHED)
+    return FirstPass(
+        outcome, candidate, peak, ends.position[..., :paths, :], survey, even, settled
+    )
+
+
+def look_around(
+    problem: Problem,
+    jitter: float,
+    mixture: Mixture,
+    log_mass: Array,
+    init: Array,
+    known: Ends,
+    climbed: Ends,
+    heaviest: Leads | None,
+    index: Any,
+) -> Survey:
+    """Probe around the Gaussians and the start, climb from any surprise, and sift the ends.
+
+    Args:
+        known: The modes that the mixture stands for.
+        climbed: Other ends to sift.
+        heaviest: More points to climb from.
+    """
+    ops, xp, axis = problem.ops, problem.xp, len(problem.batch_shape)
+    rays, unseen = scouting.probe(problem, mixture, log_mass, index)
+    leads = [rays] if heaviest is None else [rays, heaviest]
+    if jitter:
+        leads.append(
+            scouting.probe_start(problem, mixture, log_mass, init, jitter, index)
+        )
+    far = scouting.follow(
+        problem, heaviest_component(ops, mixture), ops.join(leads, axis)
+    )
+    rivals = scouting.rivals(problem, mixture, known, ops.join([climbed, far], axis))
+    wide = ops.pick(rays.position, xp.argmax(rays.surprise, axis=-1))
+    return Survey(rivals, wide, unseen > log_mass + math.log(UNSEEN_MASS))
+
+
+def rough_log_mass(ops: Ops, ends: Ends) -> Array:
+    """Rank ends by height and rough width. One that is no mode comes after those that are."""
+    xp = ops.xp
+    mass = ops.replace_nonfinite(
+        ends.value + xp.sum(xp.log(ends.scale), axis=-1), -math.inf
+    )
+    arrived = (ends.status == int(Status.CONVERGED)) & (mass > -math.inf)
+    return xp.where(arrived | ~xp.any(arrived, axis=-1, keepdims=True), mass, -math.inf)
+
+
+def _heaviest(problem: Problem, outcome: Any) -> Leads:
+    """Give the two heaviest proposals, which may lie on the slope of a narrow mode."""
+    log_weights = outcome.sample.log_weights
+    chosen = problem.backend.largest(log_weights, min(2, log_weights.shape[-1]))
+    theta, log_weights = problem.ops.take(
+        (outcome.sample.proposals, log_weights), chosen
+    )
+    # Widened proposals give ordinary weights of up to twice the mean.
+    excess = log_weights - outcome.log_evidence[..., None] - math.log(3)
+    return Leads(theta, problem.ops.replace_nonfinite(excess, -math.inf))
+
+
+def _record(
+    problem: Problem, ends: Ends, paths: int, candidate: Candidate
+) -> PathRecord:
+    """Report the method's own paths, each with the one Gaussian."""
+    xp, axis = problem.xp, len(problem.batch_shape)
+    status, iterations = ends.status[..., :paths], ends.iterations[..., :paths]
+
+    def for_each(leaf: Array) -> Array:
+        shape = (*problem.batch_shape, paths, *leaf.shape[axis:])
+        return xp.broadcast_to(xp.expand_dims(leaf, axis=axis), shape)
+
+    elbos = xp.where(
+        status == int(Status.INVALID_START), -math.inf, for_each(candidate.elbo)
+    )
+    elbos = xp.where(
+        xp.all(ends.value == -math.inf, axis=-1, keepdims=True), -math.inf, elbos
+    )
+    return PathRecord(
+        tree_map(for_each, candidate.gaussian),
+        elbos,
+        iterations,
+        status,
+        elbos[..., None],
+    )

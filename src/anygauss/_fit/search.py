@@ -1,0 +1,212 @@
+"""Finding all the modes that matter, once the first pass has seen more than one."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anygauss._backend.ops import Ops, tree_map
+from anygauss._backend.protocol import Array
+from anygauss._density.problem import Problem
+from anygauss._density.quiet import quietly
+from anygauss._distributions import factored
+from anygauss._distributions.factored import Factored
+from anygauss._errors import Status
+from anygauss._fit import candidates
+from anygauss._fit.candidates import Candidate
+from anygauss._fit.first_pass import (
+    HISTORY,
+    STOPPING,
+    FirstPass,
+    Settings,
+    Survey,
+    look_around,
+)
+from anygauss._fit.mean_field import mean_field
+from anygauss._inference import modes
+from anygauss._inference.mixture import Mixture, allocate
+from anygauss._inference.modes import Ends
+from anygauss._inference.starts import mirrored
+from anygauss._optimize import lbfgs
+from anygauss._optimize.convergence import climb
+from anygauss._tuning import MOST_MODES, NEGLIGIBLE, QUIET_ROUNDS
+
+_PATHS = 8
+_POOR_FIT = 3.0
+"""A variance of the log ratios at which the Gaussian may sit at the bottom of a funnel."""
+
+
+class Component(NamedTuple):
+    """A mode, `[1]`, and its Gaussian."""
+
+    peak: Ends
+    candidate: Candidate
+
+
+class Modes(NamedTuple):
+    """The components that matter, heaviest first.
+
+    Attributes:
+        complete: Whether the search ran out of new modes, and had room for them all.
+        unseen: Whether much of the mass lies beyond the Gaussians' bulk.
+    """
+
+    components: list[Component]
+    complete: bool
+    unseen: bool
+
+    def stacked(self, host: Ops) -> tuple[Factored, Array]:
+        """Give the Gaussians as a stack, and their ELBOs."""
+        rank = max(len(c.candidate.gaussian.variances) for c in self.components)
+        members = [
+            factored.with_rank(host, c.candidate.gaussian, rank)
+            for c in self.components
+        ]
+        elbos = np.array([c.candidate.elbo for c in self.components])
+        return tree_map(lambda *leaves: np.stack(leaves), *members), elbos
+
+    def mixture(self, host: Ops) -> Mixture:
+        """Share proposals between them by their ELBOs."""
+        return allocate(host, *self.stacked(host))
+
+
+def find_modes(
+    problem: Problem, settings: Settings, first: FirstPass, init: Array
+) -> Modes:
+    """Refine each rival, and search on until several rounds in a row find nothing new."""
+    host, survey = problem.host, first.survey
+    seen = [
+        _out_of_funnel(problem, settings, Component(first.peak, first.candidate), init)
+    ]
+    quiet_rounds = 0
+    for _ in range(3 * QUIET_ROUNDS):
+        before = _weighty(host, seen)
+        seen += _refine_rivals(problem, settings, survey, seen)
+        kept = _weighty(host, seen)
+        found_new_mode = any(all(c is not old for old in before) for c in kept)
+        quiet_rounds = 0 if found_new_mode else quiet_rounds + 1
+        found = Modes(kept[:MOST_MODES], len(kept) <= MOST_MODES, bool(survey.unseen))
+        # Where there are two modes there are often more. One needs no second look.
+        if quiet_rounds >= (QUIET_ROUNDS if len(kept) > 1 else 1) or not found.complete:
+            return found
+        peaks = host.join([component.peak for component in seen], 0)
+        log_mass = host.logsumexp(found.stacked(host)[1])
+        inputs = found.mixture(host), log_mass, init, peaks, problem.new_index()
+        survey = problem.run_from_host(_search_round, settings.jitter, *inputs)
+    return found._replace(complete=quiet_rounds > 1)
+
+
+def _search_round(
+    problem: Problem,
+    jitter: float,
+    mixture: Mixture,
+    log_mass: Array,
+    init: Array,
+    peaks: Ends,
+    index: Any,
+) -> Survey:
+    """Climb from all over the region that the known modes span, and look around."""
+    ops, xp = problem.ops, problem.xp
+    reach = xp.maximum(xp.max(xp.abs(mixture.components.mean - init), axis=0), jitter)
+    radii = ops.array(np.geomspace(0.25, 2.5, _PATHS)[:, None])
+    offsets = mirrored(problem, _PATHS, index) * radii * reach
+    path = lbfgs.start(problem, xp.broadcast_to(init, offsets.shape), offsets, HISTORY)
+    with quietly():
+        ends = modes.ends_of(
+            ops, climb(problem, problem.density.value_and_grad, path, STOPPING)
+        )
+    return look_around(
+        problem, jitter, mixture, log_mass, init, peaks, ends, None, index
+    )
+
+
+def _refined(
+    problem: Problem, settings: Settings, mean: Array, scale: Array, best_elbo: float
+) -> Candidate:
+    return problem.run_from_host(
+        candidates.refine,
+        settings.refinement,
+        mean,
+        scale,
+        np.asarray(best_elbo, float),
+    )
+
+
+def _out_of_funnel(
+    problem: Problem, settings: Settings, own: Component, init: Array
+) -> Component:
+    """Replace a poor Gaussian by one that starts from the mean field, if that is better.
+
+    A hierarchy's peak is at the bottom of its funnel, far from its mass.
+    """
+    if (
+        own.candidate.log_ratio_variance < _POOR_FIT
+        and own.peak.status[0] == Status.CONVERGED
+    ):
+        return own
+    mean, scale = problem.run_from_host(mean_field, None, init)
+    other = _refined(problem, settings, mean, scale, own.candidate.elbo)
+    return own._replace(candidate=other) if other.elbo > own.candidate.elbo else own
+
+
+def _refine_rivals(
+    problem: Problem, settings: Settings, survey: Survey, seen: list[Component]
+) -> list[Component]:
+    """Fit a Gaussian at each rival; and on a shoulder, if a good fit leaves mass unseen."""
+    best = max(seen, key=lambda component: float(component.candidate.elbo))
+    best_elbo, rivals, new = float(best.candidate.elbo), survey.rivals, []
+    for index in np.argsort(-rivals.value)[
+        : np.count_nonzero(rivals.value > -math.inf)
+    ]:
+        peak = problem.host.take(rivals, np.array([index]))
+        new.append(
+            Component(
+                peak,
+                _refined(problem, settings, peak.position[0], peak.scale[0], best_elbo),
+            )
+        )
+        best_elbo = max(best_elbo, float(new[-1].candidate.elbo))
+    if survey.unseen and not new and best.candidate.log_ratio_variance < _POOR_FIT:
+        g = best.candidate.gaussian
+        width = math.sqrt(
+            factored.squared_distance(problem.host, g, survey.wide[None])[0]
+            / problem.dim
+        )
+        scale = max(width, 2.0) * factored.conditional_scale(problem.host, g)
+        new.append(
+            Component(
+                best.peak, _refined(problem, settings, survey.wide, scale, best_elbo)
+            )
+        )
+    return new
+
+
+def _weighty(host: Ops, components: list[Component]) -> list[Component]:
+    """Drop those that are light, and those whose Gaussian repeats an earlier one's."""
+    best, kept = max(float(c.candidate.elbo) for c in components), list[Component]()
+    for component in components:
+        g, elbo, variance = component.candidate
+        # An ELBO understates its mode's mass, by about half the log ratios' variance.
+        light = not elbo + min(variance / 2, 3.0) >= best - NEGLIGIBLE
+        if not (
+            light or any(_alike(host, g, other.candidate.gaussian) for other in kept)
+        ):
+            kept.append(component)
+    return sorted(kept or components[:1], key=lambda c: -float(c.candidate.elbo))
+
+
+def _alike(host: Ops, first: Factored, second: Factored) -> bool:
+    """Say whether two Gaussians are within each other's bulk, and of like size.
+
+    Twice their divergence is about the squared distance of the means, plus 2/d times the
+    squared difference of the log determinants, were that spread over all directions.
+    """
+    dim = len(first.mean)
+    apart = max(
+        float(factored.squared_distance(host, g, other.mean[None])[0])
+        for g, other in ((first, second), (second, first))
+    )
+    sizes = float(factored.log_det(host, first) - factored.log_det(host, second))
+    return apart + 2 * sizes**2 / dim < 1 + dim / 5

@@ -1,1 +1,0 @@
-"""`fit`, stage by stage: search, refine, weigh, move."""
