@@ -6,7 +6,7 @@ SCOUT_RADII = (2.0, 0.4)
 """Where scouts start, in units of `jitter`. A far one finds far modes but falls to the
 widest; a narrow mode is found only from near it."""
 
-CLIMB_ITERATIONS = 150
+CLIMB_ITERATIONS = 100
 """L-BFGS steps. A climb only seeds a Gaussian, and a longer one is diving down a funnel."""
 
 PROBE_WIDTHS = (2.0, 4.0, 8.0, 16.0)
@@ -18,6 +18,10 @@ PROBE_RAYS = 32
 
 NEGLIGIBLE = 7.0
 """The nats by which a mode must trail the heaviest to be ignored: a draw in 1000."""
+
+POOR_FIT = 3.0
+"""A variance of the log ratios that leaves weights a twentieth of the proposals. Such a
+Gaussian may sit at the bottom of a funnel."""
 
 QUIET_ROUNDS = 4
 """Rounds of the search that must find nothing new, once several modes are known."""
@@ -60,10 +64,6 @@ ENERGY_RANGE = 10.0
 
 RETRIES = 2
 """Each has a quarter of the step size, so necks 16 times too narrow are still entered."""
-
-JUMP_ELASTICITY = 1.4
-"""d log(squared jump) / d log(length) to aim at. For a normal that is a little over a
-quarter period, where draws and their squares are both nearly independent."""
 
 MOST_STEPS = 512
 """In a trajectory: as deep as NUTS goes by default, on average."""

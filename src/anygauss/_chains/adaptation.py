@@ -13,12 +13,13 @@ from anygauss._chains.flow import Flow, Linear
 from anygauss._chains.hierarchy import learn_layers
 from anygauss._chains.history import History, Lessons
 from anygauss._chains.hmc import Geometry, Jumps, Record, State, Tuning
+from anygauss._chains.margins import fit_margins
 from anygauss._chains.pieces import Piece
 from anygauss._density.problem import Problem
 from anygauss._density.quiet import quietly
 from anygauss._distributions import factored
 from anygauss._distributions.factored import Factored
-from anygauss._tuning import ACCEPTANCE, JUMP_ELASTICITY, MOST_STEPS, WINDOW
+from anygauss._tuning import ACCEPTANCE, MOST_STEPS, WINDOW
 
 BLOCK = 10
 """The transitions of one call of the kernel."""
@@ -65,7 +66,7 @@ def start(
     """Learn first coordinates from draws of a Gaussian, and put `count` chains there."""
     host, dim = problem.host, problem.dim
     scale = factored.conditional_scale(host, gaussian)
-    geometry = Geometry(Flow(Linear.of(host, gaussian), ()), scale, piece)
+    geometry = Geometry(Flow(Linear.of(host, gaussian)), scale, piece)
     lessons = _pilot(problem, geometry, min(_PILOT_DRAWS, max(2**24 // dim, 64)), count)
     # For a normal, d draws give the exact covariance, and cost far less than chains' do.
     missing = dim + 32 - len(lessons.draws)
@@ -152,20 +153,26 @@ def learn(problem: Problem, chains: Chains) -> None:
 
     def gradients(theta: Array) -> Array:
         return _states(
-            problem, old._replace(flow=Flow(identity, ())), theta, count
+            problem, old._replace(flow=Flow(identity)), theta, count
         ).gradient
 
-    layers, draws, scores = learn_layers(*chains.lessons, gradients)
+    layers, draws, scores = learn_layers(*chains.lessons, gradients, old.flow.layers)
     gaussian = metric.fit_metric(draws, scores)
-    y, gradient = chains.state.theta, chains.state.gradient
-    for layer in reversed(layers):
-        y, gradient = flow.invert_layer(host, layer, y, gradient)
+    y, _ = flow.invert_layers(host, layers, chains.state.theta, chains.state.gradient)
+    z, margins = factored.whiten(gaussian, y), None
+    if chains.spreads:  # Draws of a Gaussian have no tails to learn from.
+        margins = fit_margins(
+            factored.whiten(gaussian, draws), factored.whiten_gradient(gaussian, scores)
+        )
+        z = z if margins is None else flow.invert_margins(host, margins, z)
     low, high = np.quantile(chains.lessons.draws[-500:], [0.25, 0.75], axis=0)
     # The median keeps a funnel's neck from setting every difference step.
     typical = 1.5 * np.median(np.abs(chains.lessons.scores[-500:]), axis=0)
     scale = 1 / np.maximum(typical, 1 / np.maximum(high - low, 1e-150))
-    geometry = Geometry(Flow(Linear.of(host, gaussian), layers), scale, old.piece)
-    state = _states(problem, geometry, factored.whiten(gaussian, y), count)
+    geometry = Geometry(
+        Flow(Linear.of(host, gaussian), layers, margins), scale, old.piece
+    )
+    state = _states(problem, geometry, z, count)
     inside = np.flatnonzero(state.log_density > -math.inf)
     if not len(inside):
         raise OutOfSupport
@@ -202,7 +209,7 @@ def advance(problem: Problem, chains: Chains, rate: float = 0.0) -> Jumps:
     refused = problem.ledger.refused
     block = problem.run_from_host(
         hmc.transitions,
-        BLOCK,
+        (BLOCK, rate > 0 or problem.backend.compiles),
         chains.geometry,
         chains.state,
         tuning,
@@ -223,7 +230,10 @@ def _most_steps(chains: Chains) -> int:
 
 
 def _better_length(chains: Chains, jumps: Jumps) -> float:
-    """Lengthen trajectories while the slowest coordinates' jumps still grow fast."""
+    """Lengthen trajectories while the slowest quantities' jumps grow faster than the cost.
+
+    They last at least a quarter period, which makes a normal's draws independent.
+    """
     states = BLOCK * len(chains.state.z)
     variance = jumps.second / states - (jumps.first / states) ** 2
     if not np.all(jumps.squared > 0):
@@ -231,5 +241,5 @@ def _better_length(chains: Chains, jumps: Jumps) -> float:
     slowness = variance / jumps.squared
     weights = (slowness / slowness.max()) ** 4
     elasticity = np.average(jumps.growth / jumps.squared, weights=weights)
-    length = chains.length * math.exp(np.clip(elasticity - JUMP_ELASTICITY, -0.4, 0.6))
-    return max(min(length, _most_steps(chains) * chains.step_size), 1.2)
+    length = chains.length * math.exp(np.clip(elasticity - 1, -0.3, 0.6))
+    return max(min(length, _most_steps(chains) * chains.step_size), math.pi / 2)

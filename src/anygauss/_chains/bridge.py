@@ -30,7 +30,7 @@ def propose(
     """Give draws of the flow, and their log ratios."""
     ops = problem.ops
     z = problem.random.normal(Stream.BRIDGE, (rows, problem.dim), index)
-    theta, log_det, _ = flow.push(ops, geometry.flow, z)
+    theta, log_det, *_ = flow.push(ops, geometry.flow, z)
     value = problem.density(theta) + log_det
     if geometry.piece is not None:
         value = value + log_share(ops, geometry.piece, theta)[0]

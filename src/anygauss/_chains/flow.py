@@ -1,4 +1,4 @@
-"""The change of coordinates in which chains run: a linear map, then some layers.
+"""The change of coordinates in which chains run: margins, a linear map, then layers.
 
 A layer straightens funnels. Given the coordinates that it reads, each of the others is
 taken to be normal, with
@@ -64,11 +64,26 @@ class Linear(NamedTuple):
         return cls(g.mean, g.scale, g.directions.mT, up, factored.log_det(ops, g))
 
 
+class Margins(NamedTuple):
+    """A shape for each coordinate, `[d]` (Jones and Pewsey 2009).
+
+    With y = shift + scale · z, it gives centre + unit · sinh(power · asinh y + skew).
+    """
+
+    shift: Array
+    scale: Array
+    skew: Array
+    power: Array
+    centre: Array
+    unit: Array
+
+
 class Flow(NamedTuple):
-    """From whitened z to the position: `linear`, and then `layers` in their order."""
+    """From whitened z to the position: any `margins`, `linear`, and `layers` in order."""
 
     linear: Linear
-    layers: tuple[Layer, ...]
+    layers: tuple[Layer, ...] = ()
+    margins: Margins | None = None
 
 
 class Conditional(NamedTuple):
@@ -143,26 +158,59 @@ def pull_layers(
     return gradient
 
 
-def push(ops: Ops, flow: Flow, z: Array) -> tuple[Array, Array, Tape]:
-    """Do as `push_layers`, through the whole flow."""
-    linear = flow.linear
+class Pushed(NamedTuple):
+    """The positions of `[n, d]` whitened rows, and what `pull` needs.
+
+    Attributes:
+        slope, log_slope_gradient: The margins' derivative, and that of its log.
+    """
+
+    theta: Array
+    log_det: Array
+    tape: Tape
+    slope: Array = None
+    log_slope_gradient: Array = None
+
+
+def push(ops: Ops, flow: Flow, z: Array) -> Pushed:
+    """Take rows through the whole flow."""
+    xp, (linear, layers, m), log_det = ops.xp, flow, flow.linear.log_det
+    slopes: tuple[Array, ...] = ()
+    if m is not None:
+        y = m.shift + m.scale * z
+        inner, root = m.power * xp.asinh(y) + m.skew, xp.sqrt(1 + y * y)
+        sinh, cosh, rate = xp.sinh(inner), xp.cosh(inner), m.scale / root
+        z, slope = m.centre + m.unit * sinh, m.unit * m.power * cosh * rate
+        slopes = slope, rate * (m.power * sinh / cosh - y / root)
+        log_det = log_det + xp.sum(xp.log(slope), axis=-1)
     y = linear.mean + linear.scale * z + z @ linear.down @ linear.up
-    theta, log_det, tape = push_layers(ops, flow.layers, y)
-    return theta, linear.log_det + log_det, tape
+    theta, of_layers, tape = push_layers(ops, layers, y)
+    return Pushed(theta, log_det + of_layers, tape, *slopes)
 
 
-def pull(ops: Ops, flow: Flow, tape: Tape, gradient: Array) -> Array:
-    """Do as `pull_layers`, through the whole flow."""
-    linear, gradient = flow.linear, pull_layers(ops, flow.layers, tape, gradient)
-    return linear.scale * gradient + gradient @ linear.up.mT @ linear.down.mT
+def pull(ops: Ops, flow: Flow, pushed: Pushed, gradient: Array) -> Array:
+    """Turn gradients of the target into those of its pull-back through the whole flow."""
+    linear, gradient = flow.linear, pull_layers(ops, flow.layers, pushed.tape, gradient)
+    gradient = linear.scale * gradient + gradient @ linear.up.mT @ linear.down.mT
+    if flow.margins is None:
+        return gradient
+    return gradient * pushed.slope + pushed.log_slope_gradient
 
 
-def invert_layer(
-    ops: Ops, layer: Layer, x: Array, gradient: Array
+def invert_margins(ops: Ops, m: Margins, x: Array) -> Array:
+    """Take rows back through the margins."""
+    inner = ops.xp.asinh((x - m.centre) / m.unit)
+    return (ops.xp.sinh((inner - m.skew) / m.power) - m.shift) / m.scale
+
+
+def invert_layers(
+    ops: Ops, layers: tuple[Layer, ...], x: Array, gradient: Array
 ) -> tuple[Array, Array]:
-    """Take positions and their gradients back through a layer."""
-    given, centred = conditional(ops, layer, x), x - layer.offset
-    if layer.basis is not None:
-        centred = ops.xp.linalg.solve(layer.basis.mT, centred.mT).mT
-    y = (centred - given.mean) / given.sd
-    return y, pull_layer(ops, layer, given, y, gradient)
+    """Take positions and their gradients back through layers."""
+    for layer in reversed(layers):
+        given, centred = conditional(ops, layer, x), x - layer.offset
+        if layer.basis is not None:
+            centred = ops.xp.linalg.solve(layer.basis.mT, centred.mT).mT
+        x = (centred - given.mean) / given.sd
+        gradient = pull_layer(ops, layer, given, x, gradient)
+    return x, gradient

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from anygauss._backend.ops import host_ops
 from anygauss._backend.protocol import Array
 from anygauss._chains import flow
 from anygauss._chains.flow import Layer
-from anygauss._chains.hubs import MOST_HUBS_EACH, Family, find_families
+from anygauss._chains.hubs import MOST_HUBS_EACH, Edges, Family, families_of, find_edges
 from anygauss._chains.metric import fit_metric, misfit
-from anygauss._chains.regression import Children, Fitted, fit_children
+from anygauss._chains.regression import Children, Fitted, fit_children, follows_hub
 
 Gradients = Callable[[Array], Array]
 """The target's gradients at `[n, d]` rows."""
@@ -26,6 +26,12 @@ _MOST_DRAWS = 600
 
 _MOST_COUPLED = 1500
 """The dimension past which a dense basis would cost more than most densities."""
+
+_GAIN = 0.07
+"""In the log of the scores' error: a few times its noise on the draws held out."""
+
+_FAINT = 3.0
+"""The t statistic at which a known hub gains a child. A false one does little harm."""
 
 _COUPLED_ERROR = 0.05
 """With a smaller error, the children are independent enough given their hubs."""
@@ -46,9 +52,11 @@ class _Group(NamedTuple):
 
 
 def learn_layers(
-    draws: Array, scores: Array, gradients: Gradients
+    draws: Array, scores: Array, gradients: Gradients, earlier: tuple[Layer, ...]
 ) -> tuple[tuple[Layer, ...], Array, Array]:
     """Add layers for as long as they whiten draws that they were not fitted to.
+
+    The `earlier` layers stay if the new ones do no better.
 
     Returns:
         The layers, and the `[n, d]` draws and scores taken back through them.
@@ -58,7 +66,9 @@ def learn_layers(
     held_out = np.arange(len(chosen)) // 8 % 4 == 0  # Neighbours may be copies.
     fitting, judging = chosen[~held_out], chosen[held_out]
 
-    def judge(draws: Array, scores: Array) -> tuple[float, Array]:
+    def judge(draws: Array, scores: Array) -> tuple[float, Any]:
+        if not np.isfinite(np.vdot(draws, draws) + np.vdot(scores, scores)):
+            return np.inf, None
         gaussian = fit_metric(draws[fitting], scores[fitting], most=200)
         return misfit(gaussian, draws[judging], scores[judging]), gaussian
 
@@ -66,35 +76,43 @@ def learn_layers(
         theta, _, tape = flow.push_layers(ops, layers, y)
         return flow.pull_layers(ops, layers, tape, gradients(theta))
 
+    kept = flow.invert_layers(ops, earlier, draws, scores)
+    to_beat = judge(*kept)[0] if earlier else np.inf
     before, gaussian = judge(draws, scores)
     while len(layers) < _MOST_LAYERS:
-        families = find_families(draws[chosen], scores[chosen], gaussian)
-        options = []
+        edges, best = find_edges(draws[chosen], scores[chosen], gaussian), None
+        # Each layer, and each richer form of it, must repay the time that it adds to a step.
         for layer in _candidates(
-            draws[fitting], scores[fitting], families, pulled_gradients
+            draws[fitting], scores[fitting], edges, pulled_gradients
         ):
-            pulled = flow.invert_layer(ops, layer, draws, scores)
-            if np.isfinite(pulled).all():
-                options.append((*judge(*pulled), layer, pulled))
-        if not options:
+            pulled = flow.invert_layers(ops, (layer,), draws, scores)
+            after, fitted = judge(*pulled)
+            if after < before - _GAIN:
+                before, best = after, (layer, pulled, fitted)
+        if best is None:
             break
-        after, gaussian, layer, pulled = min(options, key=lambda option: option[0])
-        if (
-            not after < before - 0.1
-        ):  # A layer must repay the time that it adds to a step.
-            break
-        before, (draws, scores), layers = after, pulled, (layer, *layers)
-    return layers, draws, scores
+        layer, (draws, scores), gaussian = best
+        layers = (layer, *layers)
+    return (earlier, *kept) if to_beat < before else (layers, draws, scores)
 
 
 def _candidates(
-    draws: Array, scores: Array, families: list[Family], gradients: Gradients
+    draws: Array, scores: Array, edges: Edges, gradients: Gradients
 ) -> list[Layer]:
-    """Make a layer for independent children; and, if those fit badly, one for coupled ones."""
-    if not families:
+    """Make layers, the plainest first: for one hub each, for several, for coupled children."""
+    if not edges:
         return []
-    groups = [_independent(draws, scores, family) for family in families]
+    groups = _by_main_hubs(draws, scores, edges)
     layers = [_assemble(draws, groups)]
+    found = {hub for hubs in edges.values() for hub, _ in hubs}
+    if (
+        not groups
+        or any(len(hubs) > 1 for hubs in edges.values())
+        or len(found) > len(groups)
+    ):
+        richer = [_independent(draws, scores, family) for family in families_of(edges)]
+        layers.append(_assemble(draws, richer))
+        groups = richer if len(found) <= MOST_HUBS_EACH or not groups else groups
     hubs = np.unique(np.concatenate([group.hubs.ravel() for group in groups]))
     poor = [
         np.median(g.fitted.error) > _COUPLED_ERROR and len(np.unique(g.hubs[:, 0])) == 1
@@ -111,6 +129,43 @@ def _candidates(
                 mixed.append(group)
         layers.append(_assemble(draws, mixed))
     return [layer for layer in layers if layer is not None]
+
+
+def _by_main_hubs(draws: Array, scores: Array, edges: Edges) -> list[_Group]:
+    """Fit each hub that has many children, and give it those that were too faint to find."""
+    first_only = {child: hubs[:1] for child, hubs in edges.items()}
+    families = [f for f in families_of(first_only) if len(np.unique(f.hubs)) == 1]
+    families.sort(key=lambda family: -len(family.children))
+    x = (draws - draws.mean(axis=0)) / np.maximum(draws.std(axis=0), 1e-150)
+    claimed, groups = np.zeros(draws.shape[1], bool), []
+    for family in families:
+        hub, sign = family.hubs[0, 0], np.sign(np.median(family.slopes))
+        if claimed[hub]:  # It is a child itself, so any children of its own must wait.
+            continue
+        few = Family(*(field[:: len(field) // 16 + 1] for field in family))
+        parents = _independent(draws, scores, few).parents
+        faint = sign * follows_hub(x, scores, x[:, hub], x[:, parents]) > _FAINT
+        (
+            faint[np.concatenate([f.children for f in families])],
+            faint[family.children],
+        ) = False, True
+        faint[[hub, *parents, *(g.hubs[0, 0] for g in groups)]] = False
+        (children,) = np.nonzero(faint & ~claimed)
+        if len(children):
+            slopes = np.full((len(children), 1), sign)
+            own = np.isin(children, family.children)
+            slopes[own] = np.sign(
+                family.slopes[np.argsort(family.children)][
+                    np.isin(np.sort(family.children), children)
+                ]
+            )
+            groups.append(
+                _independent(
+                    draws, scores, Family(children, np.full(slopes.shape, hub), slopes)
+                )
+            )
+            claimed[children] = True
+    return groups
 
 
 def _independent(draws: Array, scores: Array, family: Family) -> _Group:

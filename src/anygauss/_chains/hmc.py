@@ -15,6 +15,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from anygauss._backend.ops import Ops
 from anygauss._backend.protocol import Array
 from anygauss._backend.random import Stream
 from anygauss._chains import flow as flows
@@ -84,12 +85,12 @@ class Record(NamedTuple):
 
 
 class Jumps(NamedTuple):
-    """Sums over a block, for each coordinate of z, from which the length is learnt.
+    """Sums over a block, for each coordinate of z and its square, from which the length is learnt.
 
     Attributes:
         squared: The squared jumps.
         growth: Their derivatives in the log of the integration time.
-        first, second: The states, and their squares.
+        first, second: The quantities, and their squares.
     """
 
     squared: Array
@@ -124,31 +125,31 @@ def evaluate(
 ) -> State:
     """Give the state at `[chains, d]` whitened points."""
     ops = problem.ops
-    theta, log_det, tape = flows.push(ops, geometry.flow, z)
+    pushed = flows.push(ops, geometry.flow, z)
+    theta = pushed.theta
     value, gradient, _ = problem.density.value_and_grad_at_scale(
         theta, geometry.scale, active
     )
     if geometry.piece is not None:
         share, slope = log_share(ops, geometry.piece, theta)
         value, gradient = value + share, gradient + slope
-    return State(
-        z,
-        value + log_det,
-        flows.pull(ops, geometry.flow, tape, gradient),
-        theta,
-        gradient,
-    )
+    score = flows.pull(ops, geometry.flow, pushed, gradient)
+    return State(z, value + pushed.log_det, score, theta, gradient)
 
 
 def transitions(
     problem: Problem,
-    count: int,
+    settings: tuple[int, bool],
     geometry: Geometry,
     state: State,
     tuning: Tuning,
     index: Any,
 ) -> Block:
-    """Take `count` transitions, with the random numbers of block `index`."""
+    """Take `settings[0]` transitions, with the random numbers of block `index`.
+
+    The jumps are summed only if `settings[1]`.
+    """
+    count, adapting = settings
     ops, xp, (chains, dim) = problem.ops, problem.xp, state.z.shape
     momenta = problem.random.normal(Stream.MOMENTUM, (count, chains, dim), index)
     uniforms = problem.random.uniform(Stream.ACCEPT, (count, 3, chains), index)
@@ -194,20 +195,35 @@ def transitions(
             end, diverging = _retry(problem, attempt, here, momentum, end)
 
         there = ops.select(uniforms[i, 2, :] < accept_probability(end), end.state, here)
-        jump = there.z - here.z
-        speed = ops.replace_nonfinite(end.momentum) * (2 * steps * step_sizes)[:, None]
-        terms = jump * jump, jump * speed, there.z, there.z * there.z
-        jumps = Jumps(
-            *(old + xp.sum(new, axis=0) for old, new in zip(jumps, terms, strict=True))
-        )
+        if adapting:
+            speed = (
+                ops.replace_nonfinite(end.momentum) * (2 * steps * step_sizes)[:, None]
+            )
+            jumps = _add_jumps(ops, jumps, here.z, there.z, speed)
         log_ratio = there.log_density + ops.dot(there.z, there.z) / 2
         return (there, step_size, jumps), Record(
             there.theta, there.gradient, log_ratio, diverging
         )
 
-    start = state, tuning.step_size, Jumps(*[ops.full((dim,), 0.0)] * 4)
+    start = state, tuning.step_size, Jumps(*[ops.full((2 * dim,), 0.0)] * 4)
     (state, step_size, jumps), record = problem.scan(transition, start, count)
     return Block(state, step_size, record, jumps)
+
+
+def _add_jumps(ops: Ops, jumps: Jumps, old: Array, new: Array, speed: Array) -> Jumps:
+    """Count transitions in. `speed` is twice the final momentum times the time taken."""
+    xp = ops.xp
+    old, new, speed = (
+        xp.concat(pair, axis=-1)
+        for pair in ((old, old * old), (new, new * new), (speed, 2 * new * speed))
+    )
+    terms = (new - old) ** 2, (new - old) * speed, new, new * new
+    return Jumps(
+        *(
+            total + xp.sum(term, axis=0)
+            for total, term in zip(jumps, terms, strict=True)
+        )
+    )
 
 
 def _integrate(

@@ -37,7 +37,11 @@ class Family(NamedTuple):
     slopes: Array
 
 
-def find_families(draws: Array, scores: Array, gaussian: Factored) -> list[Family]:
+Edges = dict[int, list[tuple[int, float]]]
+"""Each child's hubs, in the order found, with its slopes in them."""
+
+
+def find_edges(draws: Array, scores: Array, gaussian: Factored) -> Edges:
     """Read the hierarchies off `[n, d]` draws and scores, given the Gaussian that fits them."""
     rows, dim = draws.shape
     z = factored.whiten(gaussian, draws)
@@ -56,10 +60,15 @@ def find_families(draws: Array, scores: Array, gaussian: Factored) -> list[Famil
     x = x[:, candidates]
     links, among = x.T @ excess / rows, x.T @ x / rows
     is_child, is_hub = np.zeros(dim, bool), np.zeros(dim, bool)
-    edges: dict[int, list[tuple[int, float]]] = {}
+    edges: Edges = {}
+    # Correlated draws make chance links stronger. Most pairs have no link, so their median
+    # shows by how much: that of a squared normal is 0.455.
+    inflation = (
+        np.maximum(np.median(links**2, axis=0) * rows / 0.455, 1) if dim > 8 else 1.0
+    )
     for _ in range(len(candidates)):
         left = np.maximum(np.diagonal(among), 0.05)
-        strength = links**2 * (rows / left[:, None])
+        strength = links**2 * (rows / left[:, None]) / inflation
         strength[np.arange(len(candidates)), candidates] = 0
         strength[:, is_hub] = 0
         # Many weak children count as well as one strong one.
@@ -82,10 +91,11 @@ def find_families(draws: Array, scores: Array, gaussian: Factored) -> list[Famil
         # Whatever goes with this hub must now explain something that it does not.
         along = among[:, best : best + 1] / left[best]
         links, among = links - along * links[best], among - along * among[best]
-    return _families(edges)
+    return edges
 
 
-def _families(edges: dict[int, list[tuple[int, float]]]) -> list[Family]:
+def families_of(edges: Edges) -> list[Family]:
+    """Group children by their first hub. Those of the smallest groups are pooled."""
     by_hub: dict[int, list[int]] = {}
     for child, hubs in edges.items():
         by_hub.setdefault(hubs[0][0], []).append(child)

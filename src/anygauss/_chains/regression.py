@@ -86,7 +86,8 @@ def fit_children(
     while len(parents) < _MOST_PARENTS and error > 1e-3:
         richer = [*parents, _likeliest_parent(residuals, others, own[trial], parents)]
         new_error, new_residuals = attempt(richer, power, crossed)
-        if not new_error < _WORTHWHILE * error:
+        # A parent cannot itself be straightened, so a child must gain much to become one.
+        if not new_error < (0.5 if richer[-1] in own else _WORTHWHILE) * error:
             break
         parents, error, residuals = richer, new_error, new_residuals
     forms = [(power, crossed) for power in (2, 1) for crossed in (False, True)]
@@ -102,6 +103,25 @@ def fit_children(
         for c in chunks
     ]
     return Fitted(*map(np.concatenate, zip(*parts, strict=True))), parents
+
+
+def follows_hub(values: Array, scores: Array, hub: Array, parents: Array) -> Array:
+    """Give the t statistic of a hub's effect on the precision of each of `[n, k]` coordinates.
+
+    The regression is linear in the hub, and the parents are partialled out.
+    """
+    located = np.column_stack([np.ones(len(hub)), parents])
+    basis = np.linalg.qr(np.column_stack([located, located * hub[:, None]])).Q
+    x, product, g = (
+        a - basis @ (basis.T @ a) for a in (values, values * hub[:, None], scores)
+    )
+    squares = np.maximum(np.vecdot(x, x, axis=0), 1e-300)
+    product, g = (a - x * (np.vecdot(x, a, axis=0) / squares) for a in (product, g))
+    # The noise is far greater in a funnel's neck, so the terms are capped.
+    terms = np.tanh(
+        -product * g / np.maximum(3 * np.median(np.abs(product * g), axis=0), 1e-300)
+    )
+    return terms.sum(axis=0) / np.maximum(terms.std(axis=0) * np.sqrt(len(hub)), 1e-300)
 
 
 def _likeliest_parent(

@@ -20,8 +20,8 @@ from anygauss._inference import elbo
 _MOST_GRADIENTS = 4000
 """As many as the proposals that the Gaussian serves."""
 
-_BEYOND_WEIGHTS = 12.0
-"""A nonlinearity at which the log ratios' variance is about 4, however good the fit."""
+_BEYOND_WEIGHTS = 6.0
+"""A nonlinearity at which the log ratios' variance is about 2, however good the fit."""
 
 
 class _Frame(NamedTuple):

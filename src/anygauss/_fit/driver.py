@@ -203,7 +203,9 @@ def _best_of(
 def _nearest_gaussians(host: Ops, first: FirstPass, modes: Modes) -> PathRecord:
     """Report each path with the Gaussian whose mean is nearest its end."""
     paths, (gaussians, elbos) = first.outcome.paths, modes.stacked(host)
-    distances = factored.squared_distance(host, gaussians, first.path_ends)
+    distances = factored.squared_distance(
+        host, gaussians, first.ends.position[: len(paths.elbo)]
+    )
     gaussians, elbos = host.take(
         (gaussians, elbos), np.argmin(np.nan_to_num(distances, nan=np.inf), axis=0)
     )

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from anygauss._backend.ops import Ops, tree_map
 from anygauss._backend.protocol import Array
 from anygauss._density.problem import Problem
+from anygauss._distributions import factored
 from anygauss._errors import Status
 from anygauss._fit import candidates, weights
 from anygauss._fit.candidates import Candidate, Refinement
@@ -23,9 +24,10 @@ from anygauss._inference.outcome import ConcernKind, Outcome, PathRecord
 from anygauss._inference.scouting import Leads
 from anygauss._inference.starts import Spread
 from anygauss._optimize.lbfgs import Stopping
-from anygauss._tuning import CLIMB_ITERATIONS, UNSEEN_MASS
+from anygauss._tuning import CLIMB_ITERATIONS, MOST_MODES, POOR_FIT, UNSEEN_MASS
 
 HISTORY = 10
+MOST_RIVALS = MOST_MODES + 2
 STOPPING = Stopping(max_iterations=CLIMB_ITERATIONS, tolerance=0.03, nudge=True)
 
 
@@ -59,7 +61,7 @@ class Survey(NamedTuple):
     """What lies beyond the Gaussians.
 
     Attributes:
-        rivals: Modes that they lack.
+        rivals: Modes that they lack, highest first.
         wide: The most surprising probe, `[..., d]`: perhaps on a mode-less shoulder.
         unseen: Whether much of the mass lies beyond their bulk.
     """
@@ -74,7 +76,8 @@ class FirstPass(NamedTuple):
 
     Attributes:
         peak: The end that the candidate came from, with an axis of length 1.
-        path_ends: Where the method's own paths ended.
+        ends: Those of all the first climbs, the method's own paths first.
+        survey: Empty if the candidate fits poorly.
         even: Whether the weights were drawn, and will do.
         settled: Whether there is nothing left to do.
     """
@@ -82,7 +85,7 @@ class FirstPass(NamedTuple):
     outcome: Outcome
     candidate: Candidate
     peak: Ends
-    path_ends: Array
+    ends: Ends
     survey: Survey
     even: Array
     settled: Array
@@ -105,42 +108,62 @@ def first_pass(problem: Problem, settings: Settings, starts: Array) -> FirstPass
             ops, modes.ascend(problem, starts, settings.spread, HISTORY, STOPPING)
         )
         peak = ops.take(ends, xp.argmax(rough_log_mass(ops, ends), axis=-1)[..., None])
-        start = peak.position[..., 0, :], peak.scale[..., 0, :]
-        candidate = candidates.refine(
-            problem,
-            settings.refinement,
-            *start,
-            ops.full(problem.batch_shape, -math.inf),
+        mean, scale = peak.position[..., 0, :], peak.scale[..., 0, :]
+        nowhere = ops.full(problem.batch_shape, -math.inf)
+        # A climb that never arrived may be far down a funnel. The driver knows better starts.
+        usable = (peak.status[..., 0] != int(Status.MAX_ITERATIONS)) | settings.last
+        candidate = problem.when(
+            usable,
+            lambda: candidates.refine(
+                problem, settings.refinement, mean, scale, nowhere
+            ),
+            Candidate(
+                factored.diagonal(ops, mean, scale, settings.rank), nowhere, -nowhere
+            ),
         )
     paths = starts.shape[-2] if settings.spread is None else settings.spread.paths
     outcome = finish.best_of(problem, _record(problem, ends, paths, candidate))
-    mixture, even = single(ops, candidate.gaussian), candidate.elbo > -math.inf
-
-    heaviest = None
+    mixture, even, heaviest = (
+        single(ops, candidate.gaussian),
+        candidate.elbo > -math.inf,
+        None,
+    )
     if sampling.draws:
         hopeful = weights.promising(problem, None, candidate)
-        if settings.last:
-            outcome, even = weights.weigh(problem, settings.wanted, outcome, mixture, 0)
-            even = even & hopeful
-        else:
-            skipped = weights.unweighed(problem, outcome, sampling), hopeful
-            outcome, even = problem.when(
-                hopeful,
-                lambda: weights.weigh(problem, settings.wanted, outcome, mixture, 0),
-                skipped,
-            )
-        heaviest = _heaviest(problem, outcome)
-    init = starts[..., 0, :]
-    survey = look_around(
-        problem, settings.jitter, mixture, candidate.elbo, init, peak, ends, heaviest, 0
+        outcome, even = problem.when(
+            hopeful | settings.last,
+            lambda: weights.weigh(problem, settings.wanted, outcome, mixture, 0),
+            (weights.unweighed(problem, outcome, sampling), hopeful),
+        )
+        even, heaviest = even & hopeful, _heaviest(problem, outcome)
+
+    # What a poor Gaussian predicts says nothing, so the driver looks around a better one.
+    fits = (candidate.log_ratio_variance < POOR_FIT) | settings.last
+    known = (
+        settings.jitter,
+        mixture,
+        candidate.elbo,
+        starts[..., 0, :],
+        peak,
+        ends,
+        heaviest,
+        0,
+    )
+    survey = problem.when(
+        fits, lambda: look_around(problem, *known), _no_survey(ops, ends, fits)
     )
     alone = xp.all(survey.rivals.value == -math.inf, axis=-1)
-    settled = alone & even & ~(survey.unseen & bool(sampling.draws))
+    settled = fits & alone & even & ~(survey.unseen & bool(sampling.draws))
     if settings.last:
         outcome = outcome.doubted(ops, ~alone, ConcernKind.OTHER_MODES)
         outcome = outcome.doubted(ops, ~settled, ConcernKind.UNFINISHED)
-    return FirstPass(
-        outcome, candidate, peak, ends.position[..., :paths, :], survey, even, settled
+    return FirstPass(outcome, candidate, peak, ends, survey, even, settled)
+
+
+def _no_survey(ops: Ops, ends: Ends, no: Array) -> Survey:
+    rivals = ops.take(ends, ops.int_full((*no.shape, MOST_RIVALS)))
+    return Survey(
+        rivals._replace(value=rivals.value - math.inf), ends.position[..., 0, :], no
     )
 
 
@@ -173,6 +196,12 @@ def look_around(
         problem, heaviest_component(ops, mixture), ops.join(leads, axis)
     )
     rivals = scouting.rivals(problem, mixture, known, ops.join([climbed, far], axis))
+    places = ops.arange(MOST_RIVALS)
+    order = xp.argsort(-rivals.value, axis=-1)
+    rivals = ops.take(rivals, xp.take(order, places % order.shape[-1], axis=-1))
+    rivals = rivals._replace(
+        value=xp.where(places < order.shape[-1], rivals.value, -math.inf)
+    )
     wide = ops.pick(rays.position, xp.argmax(rays.surprise, axis=-1))
     return Survey(rivals, wide, unseen > log_mass + math.log(UNSEEN_MASS))
 

@@ -19,7 +19,7 @@ from anygauss._optimize.convergence import climb
 from anygauss._tuning import CLIMB_ITERATIONS
 
 _DRAWS = 8
-_STOPPING = lbfgs.Stopping(max_iterations=CLIMB_ITERATIONS, tolerance=0.3)
+_STOPPING = lbfgs.Stopping(max_iterations=3 * CLIMB_ITERATIONS, tolerance=0.1)
 
 
 def mean_field(problem: Problem, _: None, init: Array) -> tuple[Array, Array]:

@@ -26,16 +26,14 @@ from anygauss._fit.first_pass import (
 )
 from anygauss._fit.mean_field import mean_field
 from anygauss._inference import modes
-from anygauss._inference.mixture import Mixture, allocate
+from anygauss._inference.mixture import Mixture, allocate, single
 from anygauss._inference.modes import Ends
 from anygauss._inference.starts import mirrored
 from anygauss._optimize import lbfgs
 from anygauss._optimize.convergence import climb
-from anygauss._tuning import MOST_MODES, NEGLIGIBLE, QUIET_ROUNDS
+from anygauss._tuning import MOST_MODES, NEGLIGIBLE, POOR_FIT, QUIET_ROUNDS
 
 _PATHS = 8
-_POOR_FIT = 3.0
-"""A variance of the log ratios at which the Gaussian may sit at the bottom of a funnel."""
 
 
 class Component(NamedTuple):
@@ -76,10 +74,14 @@ def find_modes(
     problem: Problem, settings: Settings, first: FirstPass, init: Array
 ) -> Modes:
     """Refine each rival, and search on until several rounds in a row find nothing new."""
-    host, survey = problem.host, first.survey
-    seen = [
-        _out_of_funnel(problem, settings, Component(first.peak, first.candidate), init)
-    ]
+    host, survey, own = (
+        problem.host,
+        first.survey,
+        Component(first.peak, first.candidate),
+    )
+    seen = [own]
+    if not own.candidate.log_ratio_variance < POOR_FIT:
+        seen, survey = _from_better_start(problem, settings, first, init)
     quiet_rounds = 0
     for _ in range(3 * QUIET_ROUNDS):
         before = _weighty(host, seen)
@@ -134,21 +136,63 @@ def _refined(
     )
 
 
-def _out_of_funnel(
-    problem: Problem, settings: Settings, own: Component, init: Array
-) -> Component:
-    """Replace a poor Gaussian by one that starts from the mean field, if that is better.
+def _from_better_start(
+    problem: Problem, settings: Settings, first: FirstPass, init: Array
+) -> tuple[list[Component], Survey]:
+    """Replace a poor or missing Gaussian by one from the mean field, and look around that.
 
     A hierarchy's peak is at the bottom of its funnel, far from its mass.
     """
-    if (
-        own.candidate.log_ratio_variance < _POOR_FIT
-        and own.peak.status[0] == Status.CONVERGED
+    host, peak, own = problem.host, first.peak, first.candidate
+    start = problem.run_from_host(mean_field, None, init)
+    diving = True
+    if peak.status[0] == Status.MAX_ITERATIONS:  # It may only have been slow.
+        starts = start, (peak.position[0], peak.scale[0])
+        elbos = [
+            problem.run_from_host(
+                candidates.assess, None, factored.diagonal(host, *s), 0
+            ).elbo
+            for s in starts
+        ]
+        start, diving = starts[int(np.argmax(elbos))], elbos[0] > elbos[1] + NEGLIGIBLE
+    other = _refined(problem, settings, *start, own.elbo)
+    best = other if other.elbo > own.elbo else own
+    if best.elbo == -math.inf:
+        return [Component(peak, best)], first.survey
+
+    if peak.status[0] == Status.MAX_ITERATIONS:
+        value = problem.run_from_host(values, None, best.gaussian.mean[None])
+        peak = peak._replace(position=best.gaussian.mean[None], value=value)
+    inputs = (
+        single(host, best.gaussian),
+        best.elbo,
+        init,
+        peak,
+        first.ends,
+        None,
+        problem.new_index(),
+    )
+    survey = problem.run_from_host(look_around, settings.jitter, *inputs)
+    rivals = survey.rivals
+    if diving:  # Then height is no sign of mass, and only true modes are rivals.
+        rivals = rivals._replace(
+            value=np.where(rivals.status == Status.CONVERGED, rivals.value, -math.inf)
+        )
+    seen = [Component(peak, best)]
+    others = _refine_rivals(
+        problem, settings, survey._replace(rivals=rivals, unseen=False), seen
+    )
+    # The mean field may have crossed to another mode, and then the first still counts.
+    if best is other and any(
+        _alike(host, best.gaussian, c.candidate.gaussian) for c in others
     ):
-        return own
-    mean, scale = problem.run_from_host(mean_field, None, init)
-    other = _refined(problem, settings, mean, scale, own.candidate.elbo)
-    return own._replace(candidate=other) if other.elbo > own.candidate.elbo else own
+        seen = [Component(first.peak, own)]
+    return seen + others, first.survey._replace(wide=survey.wide, unseen=survey.unseen)
+
+
+def values(problem: Problem, _: None, theta: Array) -> Array:
+    """Give log densities, as a kernel."""
+    return problem.density(theta)
 
 
 def _refine_rivals(
@@ -157,9 +201,7 @@ def _refine_rivals(
     """Fit a Gaussian at each rival; and on a shoulder, if a good fit leaves mass unseen."""
     best = max(seen, key=lambda component: float(component.candidate.elbo))
     best_elbo, rivals, new = float(best.candidate.elbo), survey.rivals, []
-    for index in np.argsort(-rivals.value)[
-        : np.count_nonzero(rivals.value > -math.inf)
-    ]:
+    for index in np.flatnonzero(rivals.value > -math.inf):
         peak = problem.host.take(rivals, np.array([index]))
         new.append(
             Component(
@@ -168,7 +210,7 @@ def _refine_rivals(
             )
         )
         best_elbo = max(best_elbo, float(new[-1].candidate.elbo))
-    if survey.unseen and not new and best.candidate.log_ratio_variance < _POOR_FIT:
+    if survey.unseen and not new and best.candidate.log_ratio_variance < POOR_FIT:
         g = best.candidate.gaussian
         width = math.sqrt(
             factored.squared_distance(problem.host, g, survey.wide[None])[0]
