@@ -11,7 +11,7 @@ from conformance.support import libraries  # noqa: E402
 MARKERS = {
     "float64": "needs double precision",
     "compiled_float32": "also runs in float32 on backends that compile each call",
-    "long": "left out on array-api-strict, which is slow, unless that is asked for",
+    "long": "left out on the slow imitations of a device, unless they are asked for",
     "only(*names)": "runs on these backends alone",
     "requires(attribute)": "runs on backends for which this attribute is true",
 }
@@ -52,17 +52,29 @@ def _applies(item):
     if not isinstance(lib, libraries.Library):
         return True
     marker = item.get_closest_marker
-    if marker("only") and lib.name not in marker("only").args:
+    names = {lib.name, libraries.STAND_IN} if lib.stand_in else {lib.name}
+    if marker("only") and names.isdisjoint(marker("only").args):
         return False
     if marker("requires") and not getattr(lib.backend, *marker("requires").args):
         return False
     by_default = not item.config.getoption("backend")
-    if marker("long") and by_default and lib.name.startswith("strict"):
+    imitation = lib.stand_in or lib.name.startswith("strict")
+    if marker("long") and by_default and imitation:
         return False
+    if lib.kernels == "host":
+        # One precision is enough. float32 asks more, since the kernels are float64.
+        precision = "float64" if marker("float64") else "float32"
+        return _runs_a_method(item) and lib.precision == precision
+    if lib.stand_in and by_default and _runs_a_method(item):
+        return lib.precision == "float64"
     if lib.precision == "float64":
         return True
     affordable = marker("compiled_float32") or not lib.backend.compiles
     return bool(affordable) and not marker("float64")
+
+
+def _runs_a_method(item):
+    return item.path.parent.name == "methods"
 
 
 @pytest.fixture

@@ -10,4 +10,5 @@ def test_backend_is_found_from_its_arrays(backend_name):
     if reason := libraries.why_unavailable(backend_name):
         pytest.skip(f"{backend_name}: {reason}")
     lib = libraries.load(backend_name)[-1]
-    assert backend_of(lib.array([1.0])) == lib.backend
+    with lib.active():
+        assert backend_of(lib.array([1.0])) == lib.backend

@@ -1,31 +1,47 @@
 """The array libraries that the suite runs on."""
 
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 import anygauss as ag
 from anygauss.backend import Backend, get_backend, register_backend
+from conformance.support import cupy_stand_in
 
-NAMES = ("numpy", "torch", "jax", "strict", "strict-float32", "cupy", "torch-cuda")
+STAND_IN = "cupy-stand-in"
+NAMES = (
+    *("numpy", "torch", "jax", "strict", "strict-float32"),
+    *("cupy", STAND_IN, "torch-cuda"),
+)
+# These also run with the kernels on the host, as a small fit does by default.
+WITH_HOST_KERNELS = ("torch", "jax", "cupy", "torch-cuda")
 PRECISIONS = ("float64", "float32")
 
 
 @dataclass(frozen=True)
 class Library:
-    """A backend, at one precision and on one device."""
+    """A backend, at one precision and on one device.
+
+    Attributes:
+        kernels: Where `target`'s targets have the algorithms' arithmetic run.
+        stand_in: Whether its CuPy is the imitation. Its name is `cupy` either way.
+    """
 
     name: str
     backend: Backend
     precision: str
     device: Any
+    kernels: str = "device"
+    stand_in: bool = False
 
     def __str__(self):
-        return f"{self.name.removesuffix('-float32')}-{self.precision}"
+        name = STAND_IN if self.stand_in else self.name.removesuffix("-float32")
+        return f"{name}{'-host' if self.kernels == 'host' else ''}-{self.precision}"
 
     @property
     def xp(self):
@@ -47,6 +63,8 @@ class Library:
     def active(self):
         """Set the library up for this precision."""
         with ExitStack() as undo:
+            if self.stand_in:
+                undo.enter_context(cupy_stand_in.installed())
             if self.name == "jax":
                 # `jax.enable_x64` would not reach the threads that callbacks run on.
                 config = import_module("jax").config
@@ -74,9 +92,10 @@ class Library:
         return self.array(values)
 
     def target(self, log_density, *args, **options):
-        """Make a batched target, converting the NumPy arrays among `args`."""
+        """Make a target, batched by default, converting the NumPy arrays among `args`."""
         args = tuple(self.array(a) if isinstance(a, np.ndarray) else a for a in args)
-        return ag.Target(log_density, args=args, batched=True, **options)
+        options = {"batched": True, "kernels": self.kernels, **options}
+        return ag.Target(log_density, args=args, **options)
 
     def host(self, array):
         """Bring an array to NumPy, having checked its library and device."""
@@ -129,21 +148,36 @@ def why_unavailable(name):
 
 @cache
 def load(name):
-    """Give a backend's `Library` for each precision that it has."""
+    """Give a backend's `Library` for each precision and place of the kernels."""
     if name in ("strict", "strict-float32"):
         return [_strict(name)]
+    if name == STAND_IN:
+        return _stand_in()
     if name == "torch-cuda":
         backend, cuda = get_backend("torch"), import_module("torch").cuda
         if not cuda.is_available():
             raise _NoDeviceError("Torch sees no CUDA device")
         device = backend.device_of(backend.array(0.0, None, "cuda"))
     else:
-        backend = get_backend(name)
         if name == "cupy" and not import_module("cupy").cuda.is_available():
             raise _NoDeviceError("CuPy sees no CUDA device")
+        backend = get_backend(name)
         device = backend.device_of(backend.array(0.0, None, None))
     candidates = (Library(name, backend, each, device) for each in PRECISIONS)
-    return list(filter(_has_precision, candidates))
+    native = list(filter(_has_precision, candidates))
+    if name not in WITH_HOST_KERNELS:
+        return native
+    return native + [replace(lib, kernels="host") for lib in native]
+
+
+def _stand_in():
+    """Load the real CuPy backend over the imitation."""
+    if find_spec("cupy"):  # The backend's module can be bound to only one of the two.
+        raise _NoDeviceError("CuPy itself is installed")
+    with cupy_stand_in.installed():
+        backend = get_backend("cupy")
+        device = backend.device_of(backend.array(0.0, None, None))
+    return [Library("cupy", backend, p, device, stand_in=True) for p in PRECISIONS]
 
 
 def _strict(name):
