@@ -1,7 +1,8 @@
 """Score a method on posteriordb's posteriors, beside CmdStan's recorded results.
 
-The error is the mean marginal 1-Wasserstein distance to the reference, in reference
-standard deviations, and the median over seeds. 1000 exact draws score about 0.042.
+Stan's scores were recorded as the mean error over coordinates, so that is given beside
+them: the median over seeds. 1000 exact draws score about 0.042. Whether a run is right
+is judged by its worst coordinate and its tails, as in every other benchmark.
 """
 
 from __future__ import annotations
@@ -9,18 +10,26 @@ from __future__ import annotations
 import argparse
 import json
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 
 import anygauss
 from benchmarks.accuracy import posteriors
-from benchmarks.common import tables, trials
+from benchmarks.common import accuracy, distance, tables, trials
 from benchmarks.common.arrays import CPU_BACKENDS, load_backend
-from benchmarks.common.tables import duration, figure, mean_ratio, ratio
+from benchmarks.common.tables import figure, mean_ratio
 
 STAN_RECORD = Path(__file__).with_name("stan.json")
 STAN_METHOD = {"advi": "meanfield", "laplace": "laplace"}
-NEAR_EXACT = 0.06
+CAP = 10.0  # On a mean error, as in Stan's record. A run that raises scores this.
+
+
+class Scored(NamedTuple):
+    dim: int
+    mean_error: float
+    trials: list[trials.Trial]
 
 
 def parse_options() -> argparse.Namespace:
@@ -46,8 +55,8 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def score(name: str, options: argparse.Namespace) -> tuple[int, list[trials.Trial]]:
-    """Give a posterior's dimension, and one trial from zeros for each seed."""
+def score(name: str, options: argparse.Namespace) -> Scored:
+    """Run the method from zeros, once for each seed."""
     # This model's own Cholesky factor fails in float32.
     dtype = "float64" if name.startswith("gp_pois_regr") else options.dtype
     backend = load_backend(options.backend, dtype)
@@ -59,12 +68,17 @@ def score(name: str, options: argparse.Namespace) -> tuple[int, list[trials.Tria
         reference = posterior.reference()
     target = anygauss.Target(posterior.log_density, batched=True)
     init = backend.array(np.zeros(posterior.dim))
-    return posterior.dim, [
-        trials.run_trial(
-            options.method, target, init, seed, reference, on_host.constrain
-        )
+    runs = [
+        trials.run_method(options.method, target, init, seed)
         for seed in range(options.seeds)
     ]
+    errors = [
+        CAP if run.failure else distance.error(on_host.constrain(run.draws), reference)
+        for run in runs
+    ]
+    table = accuracy.quantiles(reference)
+    found = [trials.judged(run, table, on_host.constrain) for run in runs]
+    return Scored(posterior.dim, min(median(errors), CAP), found)
 
 
 def main() -> None:
@@ -72,34 +86,29 @@ def main() -> None:
     record = json.loads(STAN_RECORD.read_text(encoding="utf-8"))
     stan_method = STAN_METHOD.get(options.method, "pathfinder")
     tables.print_header(
-        *("posterior", "d", f"{options.method}'s error", f"Stan {stan_method}"),
-        *("evaluations", "Stan's", "time", *trials.OUTCOMES),
+        *("posterior", "d", "mean error", f"Stan {stan_method}'s", "Stan's rows"),
+        *trials.COLUMNS,
     )
-    errors, stan_errors, savings, everything = [], [], [], []
+    errors, stan_errors, everything = [], [], []
     for name in posteriors.names(options.size):
         if options.only not in name:
             continue
-        dim, runs = score(name, options)
-        stan = record[name][stan_method]
-        evaluations = trials.median_cost(runs, "evaluations")
-        errors.append(trials.median_error(runs))
+        scored, stan = score(name, options), record[name][stan_method]
+        errors.append(scored.mean_error)
         stan_errors.append(stan["error"])
-        savings.append(ratio(evaluations, stan.get("evaluations")))
-        everything += runs
+        everything += scored.trials
         tables.print_row(
-            *(name, dim, f"{errors[-1]:.3f}", f"{stan['error']:.3f}"),
-            *(figure(evaluations), figure(stan.get("evaluations"))),
-            duration(trials.median_cost(runs, "seconds")),
-            *trials.count_outcomes(runs),
+            *(name, scored.dim, figure(scored.mean_error), figure(stan["error"])),
+            *(figure(stan.get("evaluations")), *trials.cells(scored.trials)),
         )
+    if not everything:
+        raise SystemExit(f"no posterior's name contains {options.only!r}")
     tables.print_row(
-        *("geometric mean, or total", ""),
-        *(figure(mean_ratio(errors)), figure(mean_ratio(stan_errors))),
-        *(f"{figure(mean_ratio(savings))} of Stan's", "", ""),
-        *trials.count_outcomes(everything),
+        *("all", "", figure(mean_ratio(errors)), figure(mean_ratio(stan_errors)), ""),
+        *trials.cells(everything),
     )
-    near = sum(error <= NEAR_EXACT for error in errors)
-    print(f"\n{near} of {len(errors)} have an error of at most {NEAR_EXACT}.")
+    print("\nThe last row's two mean errors are geometric means.")
+    trials.print_failures([trial.run for trial in everything])
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ def load_backend(name: str, dtype: str = "float64") -> Backend:
     library, _, device = name.partition("-")
     if library == "jax":
         jax = import_module("jax")
-        jax.config.update("jax_enable_x64", True)
+        jax.config.update("jax_enable_x64", dtype == "float64")
         # The first compilation of a process also starts the compiler.
         jax.jit(lambda x: x + 1)(0.0).block_until_ready()
         xp = jax.numpy

@@ -1,4 +1,4 @@
-"""A folder outside the repository for references and compiled programs."""
+"""A folder outside the repository for references."""
 
 from __future__ import annotations
 
@@ -9,25 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.common.accuracy import LEVELS
 from benchmarks.common.arrays import Floats
 
 
-def cache_folder(*parts: str) -> Path:
-    """Make and return a folder under the user's cache."""
+def cached_reference(name: str, inputs: bytes, compute: Callable[[], Floats]) -> Floats:
+    """Compute a reference once for each name and value of `inputs`."""
     root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    folder = Path(root, "anygauss-benchmarks", *parts)
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-def fingerprint(content: bytes) -> str:
-    """Name some content, so that a changed input never meets a stale entry."""
-    return hashlib.sha256(content).hexdigest()[:12]
-
-
-def cached_array(name: str, inputs: bytes, compute: Callable[[], Floats]) -> Floats:
-    """Compute an array once for each name and value of `inputs`."""
-    path = cache_folder("references") / f"{name}-{fingerprint(inputs)}.npy"
+    fingerprint = hashlib.sha256(inputs + LEVELS.tobytes()).hexdigest()[:12]
+    path = Path(root, "anygauss-benchmarks", f"{name}-{fingerprint}.npy")
     if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
         np.save(path, compute())
     return np.load(path)

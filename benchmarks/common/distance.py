@@ -1,4 +1,7 @@
-"""How far a set of draws is from a posterior's reference draws."""
+"""The mean error over coordinates, which is how Stan's scores were recorded.
+
+It cannot see one wrong coordinate among many: `accuracy.judge` says what is right.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,6 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
-
-from benchmarks.common.arrays import Floats
-
-LEVELS = (np.arange(500) + 0.5) / 500  # Quantiles that stand in for many draws.
 
 
 def error(draws: ArrayLike, reference: ArrayLike) -> float:
@@ -37,15 +36,3 @@ def error(draws: ArrayLike, reference: ArrayLike) -> float:
     starts, widths = edges[:-1], np.diff(edges) / (n * m)
     gaps = np.sort(ours, axis=0)[starts // m] - np.sort(theirs, axis=0)[starts // n]
     return float(np.mean(widths @ np.abs(gaps) / theirs.std(axis=0, ddof=1)))
-
-
-def weighted_quantiles(points: Floats, log_weights: Floats) -> Floats:
-    """Condense weighted points, `[n, p]`, into a reference of marginal quantiles."""
-    weights = np.exp(log_weights - log_weights.max())
-
-    def quantiles(column: Floats) -> Floats:
-        values, index = np.unique(column, return_inverse=True)
-        mass = np.bincount(index, weights) / weights.sum()
-        return np.interp(LEVELS, np.cumsum(mass) - mass / 2, values)
-
-    return np.column_stack([quantiles(column) for column in points.T])

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import os
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -21,12 +23,6 @@ def print_header(*titles: str) -> None:
 
 def print_row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print_header(*titles)
-    for row in rows:
-        print_row(*row)
 
 
 def figure(value: float | None) -> str:
@@ -56,12 +52,16 @@ def mean_ratio(ratios: Iterable[float | None]) -> float | None:
     return geometric_mean(known) if known else None
 
 
-def hardware() -> str:
-    """Describe this machine in a line."""
+def print_machine(*packages: str) -> None:
+    """Say what was timed on, with the versions of those packages that are installed."""
     info, processor = Path("/proc/cpuinfo"), platform.machine()
     for line in info.read_text().splitlines() if info.exists() else ():
         if line.startswith("model name"):
             processor = line.partition(":")[2].strip()
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count()
-    return f"{processor}, {cores} cores, Python {platform.python_version()}"
+    parts = [processor, f"{cores} cores", f"Python {platform.python_version()}"]
+    for package in ("numpy", *packages):
+        with suppress(metadata.PackageNotFoundError):
+            parts.append(f"{package} {metadata.version(package)}")
+    print(f"\n{', '.join(parts)}")

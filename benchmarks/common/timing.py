@@ -31,25 +31,21 @@ class Task:
         read: From that result to what is sent back to be scored; not timed.
         tune: Sets a stopping rule that reaches the given error; not timed.
         share: The part of the whole job that `run` does. Times are scaled up.
-        build_seconds: Compilation outside `run`, added to the first call.
-        external: Whether another process does the work, hiding its memory.
     """
 
     run: Callable[[int], Any]
     read: Callable[[Any], Any] = to_numpy
     tune: Callable[[float], None] | None = None
     share: float = 1.0
-    build_seconds: float = 0.0
-    external: bool = False
 
 
 class FirstCall(NamedTuple):
     seconds: float
-    megabytes: float | None
+    megabytes: float
 
 
 class TaskError(Exception):
-    """A task raised or died in its worker."""
+    """A task raised, died or ran out of time in its worker."""
 
 
 def peak_megabytes() -> float:
@@ -81,9 +77,7 @@ class Stopwatch:
 
     def first(self) -> FirstCall:
         before = peak_megabytes()
-        seconds = self._call() + self._task.build_seconds
-        growth = None if self._task.external else peak_megabytes() - before
-        return FirstCall(seconds, growth)
+        return FirstCall(self._call(), peak_megabytes() - before)
 
     def later(self, budget: float) -> list[float]:
         """Time calls for about `budget` seconds, and at least one."""
@@ -105,7 +99,10 @@ def _serve(connection: Connection) -> None:
     warnings.simplefilter("ignore")
     stopwatch = None
     while True:
-        method, args = connection.recv()
+        try:
+            method, args = connection.recv()
+        except EOFError:
+            return
         try:
             if method == "load":
                 builder, *inputs = args
@@ -122,24 +119,37 @@ def _serve(connection: Connection) -> None:
 
 
 class Worker:
-    """A `Stopwatch` in a fresh process, which ends with the `with` block."""
+    """A `Stopwatch` in a fresh process, which ends with the `with` block.
+
+    Args:
+        limit: The most seconds that the process may take over all its requests.
+    """
+
+    def __init__(self, limit: float | None = None) -> None:
+        self._limit = limit
 
     def __enter__(self) -> Self:
         context = multiprocessing.get_context("spawn")
         self._connection, far_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(far_end,))
         self._process.start()
+        self._started = time.monotonic()
         far_end.close()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._connection.close()
+        self._process.join(2)  # An idle worker ends by itself, and tidies up.
         self._process.kill()
         self._process.join()
-        self._connection.close()
 
     def _ask(self, method: str, *args: object) -> Any:
         try:
             self._connection.send((method, args))
+            if self._limit is not None:
+                left = self._started + self._limit - time.monotonic()
+                if not self._connection.poll(max(left, 0)):
+                    raise TaskError(f"not done within {self._limit:g} s")
             reply = self._connection.recv()
         except (EOFError, ConnectionError):
             raise TaskError("the worker died, perhaps out of memory") from None

@@ -6,77 +6,86 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
-import anygauss
-from benchmarks.common import distance
+import anygauss as ag
+from benchmarks.common.accuracy import NO_ANSWER, Score, judge
 from benchmarks.common.arrays import Array, Floats, to_numpy
+from benchmarks.common.tables import duration, figure
 
 METHODS = ("fit", "pathfinder", "advi", "laplace")
-WRONG = 0.25  # A run with a larger error must not call itself reliable.
-WORST = 10.0  # Errors are capped here, failed runs too, before they are averaged.
-OUTCOMES = ("right", "right, flagged", "wrong, flagged", "silently wrong", "failed")
+OUTCOMES = ("right", "false alarm", "wrong, flagged", "silently wrong", "raised")
+COLUMNS = ("worst error", "rows", "time", *OUTCOMES)
 
 
-@dataclass(frozen=True)
-class Trial:
-    error: float
+class Run(NamedTuple):
+    """A method's answer and its cost, or the exception that it raised."""
+
+    draws: Floats | None
     reliable: bool = False
-    pareto_k: float = math.nan
-    evaluations: float = math.nan
+    rows: float = math.nan
     seconds: float = math.nan
     failure: str = ""
 
+
+class Trial(NamedTuple):
+    run: Run
+    score: Score
+
     @property
     def outcome(self) -> str:
-        if self.failure:
-            return "failed"
-        if self.error <= WRONG:
-            return "right" if self.reliable else "right, flagged"
-        return "silently wrong" if self.reliable else "wrong, flagged"
+        if self.run.failure:
+            return "raised"
+        if self.score.right:
+            return "right" if self.run.reliable else "false alarm"
+        return "silently wrong" if self.run.reliable else "wrong, flagged"
 
 
-def run_trial(
-    method: str,
-    target: Any,
-    init: Array,
-    seed: int,
-    reference: Floats,
-    report: Callable[[Floats], Floats] = lambda draws: draws,
-) -> Trial:
-    """Run a method at its defaults; `report` maps draws to the reference's columns."""
+def run_method(method: str, target: Any, init: Array, seed: int, **options: Any) -> Run:
     start = time.perf_counter()
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", anygauss.UnreliableWarning)
-            warnings.simplefilter("ignore", anygauss.ConvergenceWarning)
-            result = getattr(anygauss, method)(target, init, rng=seed, progress=False)
-    except anygauss.AnyGaussError as error:
-        return Trial(math.inf, failure=f"{type(error).__name__}: {error}")
-    draws = to_numpy(result.draws)
-    seconds = time.perf_counter() - start
-    return Trial(
-        distance.error(report(draws), reference),
-        bool(result.reliable),
-        float(result.pareto_k),
-        int(result.evaluations.density) + int(result.evaluations.gradient),
-        seconds,
-    )
+            warnings.simplefilter("ignore", ag.UnreliableWarning)
+            warnings.simplefilter("ignore", ag.ConvergenceWarning)
+            call = getattr(ag, method)
+            result = call(target, init, rng=seed, progress=False, **options)
+    except Exception as error:  # On a valid target, any exception is a result.
+        return Run(None, failure=f"{type(error).__name__}: {error}".splitlines()[0])
+    draws, seconds = to_numpy(result.draws), time.perf_counter() - start
+    return Run(draws, bool(result.reliable), int(result.evaluations.rows), seconds)
 
 
-def count_outcomes(trials: Sequence[Trial]) -> list[int]:
-    """Count the trials under each of `OUTCOMES`."""
-    outcomes = [trial.outcome for trial in trials]
-    return [outcomes.count(outcome) for outcome in OUTCOMES]
+def judged(
+    run: Run, reference: Floats, report: Callable[[Floats], Floats] = lambda x: x
+) -> Trial:
+    """Score a run; `report` maps its draws to the reference's columns."""
+    return Trial(run, NO_ANSWER if run.failure else judge(report(run.draws), reference))
 
 
-def median_error(trials: Sequence[Trial]) -> float:
-    return min(median(trial.error for trial in trials), WORST)
+def median_rows(trials: Sequence[Trial]) -> float | None:
+    return _median([trial.run.rows for trial in trials if not trial.run.failure])
 
 
-def median_cost(trials: Sequence[Trial], cost: str) -> float | None:
-    """Take the median `evaluations` or `seconds` of the trials that finished."""
-    costs = [getattr(trial, cost) for trial in trials if not trial.failure]
-    return median(costs) if costs else None
+def count(trials: Sequence[Trial], outcome: str) -> int:
+    return sum(trial.outcome == outcome for trial in trials)
+
+
+def cells(trials: Sequence[Trial]) -> list[object]:
+    """Give the medians and the counts that `COLUMNS` names."""
+    seconds = [trial.run.seconds for trial in trials if not trial.run.failure]
+    return [
+        figure(median(trial.score.error for trial in trials)),
+        figure(median_rows(trials)),
+        duration(_median(seconds)),
+        *(count(trials, outcome) for outcome in OUTCOMES),
+    ]
+
+
+def print_failures(runs: Sequence[Run]) -> None:
+    for failure in sorted({run.failure for run in runs} - {""}):
+        print(f"\nRaised: {failure}")
+
+
+def _median(values: Sequence[float]) -> float | None:
+    return median(values) if values else None

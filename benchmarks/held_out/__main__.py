@@ -7,7 +7,6 @@ import argparse
 import anygauss
 from benchmarks.common import tables, trials
 from benchmarks.common.arrays import CPU_BACKENDS, load_backend
-from benchmarks.common.tables import duration, figure
 from benchmarks.held_out.targets import TARGETS, reference
 
 
@@ -19,16 +18,15 @@ def parse_options() -> argparse.Namespace:
     add("--methods", nargs="+", choices=trials.METHODS, default=["fit", "pathfinder"])
     add("--only", nargs="+", choices=TARGETS, default=list(TARGETS))
     add("--backend", choices=CPU_BACKENDS, default="numpy")
-    add("--seeds", type=int, default=20)
+    add("--seeds", type=int, default=10)
     return parser.parse_args()
 
 
 def main() -> None:
     options = parse_options()
     backend = load_backend(options.backend)
-    tables.print_header(
-        "target", "d", "method", "error", "evaluations", "time", *trials.OUTCOMES
-    )
+    tables.print_header("target", "d", "method", *trials.COLUMNS)
+    everything = []
     for name in options.only:
         case, answer = TARGETS[name](backend), reference(name)
         box = case.bounds and anygauss.constraints.interval(*case.bounds)
@@ -36,15 +34,13 @@ def main() -> None:
         init = backend.array(case.init)
         for method in options.methods:
             runs = [
-                trials.run_trial(method, target, init, seed, answer)
+                trials.run_method(method, target, init, seed)
                 for seed in range(options.seeds)
             ]
-            tables.print_row(
-                *(name, len(case.init), method, f"{trials.median_error(runs):.3f}"),
-                figure(trials.median_cost(runs, "evaluations")),
-                duration(trials.median_cost(runs, "seconds")),
-                *trials.count_outcomes(runs),
-            )
+            found = [trials.judged(run, answer) for run in runs]
+            tables.print_row(name, len(case.init), method, *trials.cells(found))
+            everything += runs
+    trials.print_failures(everything)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from benchmarks.common import distance
+from benchmarks.common import accuracy
 from benchmarks.common.arrays import Array, Floats
 
 
@@ -20,7 +20,7 @@ def by_quadrature(
     faces = (np.take(log_p, [0, -1], axis) for axis in range(len(box)))
     if max(face.max() for face in faces) > log_p.max() - 8:
         raise RuntimeError("the quadrature's box cuts off some of the mass")
-    return distance.weighted_quantiles(grid.reshape(-1, len(box)), log_p.ravel())
+    return accuracy.weighted_quantiles(grid.reshape(-1, len(box)), log_p.ravel())
 
 
 def by_nuts(log_density: Callable[[Array], Array], dim: int) -> Floats:
@@ -44,4 +44,4 @@ def by_nuts(log_density: Callable[[Array], Array], dim: int) -> Floats:
     diverged = chains.get_extra_fields()["diverging"].any()
     if diverged or split_gelman_rubin(draws).max() > 1.01:
         raise RuntimeError("the reference's chains diverged or did not mix")
-    return np.quantile(draws.reshape(-1, dim), distance.LEVELS, axis=0)
+    return accuracy.quantiles(draws.reshape(-1, dim))

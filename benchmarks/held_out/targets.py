@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.accuracy.blocks import logsumexp, normal
+from benchmarks.common.accuracy import quantiles
 from benchmarks.common.arrays import Array, Backend, Floats, load_backend
-from benchmarks.common.cache import cached_array
+from benchmarks.common.cache import cached_reference
 from benchmarks.held_out.references import by_nuts, by_quadrature
 
 EXACT_DRAWS = 50_000
@@ -71,7 +72,7 @@ def mixture(backend: Backend) -> Case:
     def reference() -> Floats:
         rng = np.random.default_rng(0)
         labels = rng.choice(len(weights), EXACT_DRAWS, p=weights)
-        return rng.normal(means[labels], scales[labels])
+        return quantiles(rng.normal(means[labels], scales[labels]))
 
     return Case(log_density, np.zeros(4), reference)
 
@@ -113,7 +114,7 @@ def skewed(backend: Backend) -> Case:
 
     def reference() -> Floats:
         gammas = np.random.default_rng(1).gamma(shapes, size=(EXACT_DRAWS, dim))
-        return np.log(gammas) @ blend
+        return quantiles(np.log(gammas) @ blend)
 
     return Case(log_density, np.zeros(dim), reference)
 
@@ -131,7 +132,7 @@ def bounded(backend: Backend) -> Case:
     def reference() -> Floats:
         z = np.random.default_rng(0).standard_normal((10 * EXACT_DRAWS, 5))
         draws = centre + z @ root
-        return draws[np.all((draws > 0) & (draws < 1), axis=1)]
+        return quantiles(draws[np.all((draws > 0) & (draws < 1), axis=1)])
 
     return Case(log_density, np.full(5, 0.5), reference, bounds=(0.0, 1.0))
 
@@ -142,4 +143,4 @@ TARGETS = {build.__name__: build for build in (ode, mixture, glmm, skewed, bound
 def reference(name: str) -> Floats:
     """Compute a target's reference, once for each version of this file."""
     case = TARGETS[name](load_backend("numpy"))
-    return cached_array(name, Path(__file__).read_bytes(), case.reference)
+    return cached_reference(name, Path(__file__).read_bytes(), case.reference)

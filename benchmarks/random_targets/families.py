@@ -9,14 +9,15 @@ import numpy as np
 from numpy.random import Generator
 
 from benchmarks.common.arrays import Floats
+from benchmarks.common.hierarchy import Hierarchy
 
 EXACT_DRAWS = 20_000
-MAX_DIM = 30
+MAX_DIM = 300
 
 
 @dataclass(frozen=True)
 class Case:
-    """A density over `[..., dim]`, and exact draws of it.
+    """A density over `[..., dim]`, its gradient, and exact draws of it.
 
     Attributes:
         details: The random choices that matter most, in words.
@@ -25,6 +26,7 @@ class Case:
     """
 
     log_density: Callable[[Floats], Floats]
+    gradient: Callable[[Floats], Floats]
     draws: Floats
     details: str
     init: Floats | None = None
@@ -54,9 +56,14 @@ def _placed(rng: Generator, case: Case, blend: Floats, scale: Floats) -> Case:
     """Blend, scale and shift a case, to a few scales from the start."""
     shift = 2 * scale * rng.standard_normal(len(scale))
     separate = np.linalg.inv(blend)
+
+    def original(x: Floats) -> Floats:
+        return (x - shift) / scale @ separate
+
     return replace(
         case,
-        log_density=lambda x: case.log_density((x - shift) / scale @ separate),
+        log_density=lambda x: case.log_density(original(x)),
+        gradient=lambda x: case.gradient(original(x)) @ separate.T / scale,
         draws=shift + case.draws @ blend * scale,
     )
 
@@ -72,7 +79,9 @@ def gaussian(rng: Generator, dim: int) -> Case:
     low, high = np.sort(_log_uniform(rng, 1e-8, 1e8, 2))
     constant = rng.choice([-1, 0, 1]) * _log_uniform(rng, 1, 1e9)[0]
     details = f"sds {low:.0e} to {high:.0e}, constant {constant:.0e}"
-    case = Case(lambda z: _standard(z) + constant, _normals(rng, dim), details)
+    case = Case(
+        lambda z: _standard(z) + constant, np.negative, _normals(rng, dim), details
+    )
     return _placed(rng, case, _blend(rng, dim, 100), _log_uniform(rng, low, high, dim))
 
 
@@ -85,8 +94,14 @@ def skewed(rng: Generator, dim: int) -> Case:
         z = np.sinh(np.arcsinh(x) - skew)
         return _standard(z) + 0.5 * np.sum(np.log1p(z**2) - np.log1p(x**2), axis=-1)
 
+    def gradient(x: Floats) -> Floats:
+        angle = np.arcsinh(x) - skew
+        by_angle = np.tanh(angle) - np.sinh(angle) * np.cosh(angle)
+        return by_angle / np.hypot(1, x) - x / (1 + x**2)
+
     draws = np.sinh(np.arcsinh(_normals(rng, dim)) + skew)
-    return _placed_mildly(rng, Case(log_density, draws, f"skew up to {most:.2f}"))
+    case = Case(log_density, gradient, draws, f"skew up to {most:.2f}")
+    return _placed_mildly(rng, case)
 
 
 def heavy_tailed(rng: Generator, dim: int) -> Case:
@@ -98,10 +113,15 @@ def heavy_tailed(rng: Generator, dim: int) -> Case:
             return -0.5 * (df + dim) * np.log1p(np.vecdot(x, x) / df)
         return -0.5 * (df + 1) * np.sum(np.log1p(x**2 / df), axis=-1)
 
+    def gradient(x: Floats) -> Floats:
+        if shared:
+            return -(df + dim) * x / (df + np.vecdot(x, x)[..., None])
+        return -(df + 1) * x / (df + x**2)
+
     mixing = rng.chisquare(df, (EXACT_DRAWS, 1 if shared else dim)) / df
     details = f"{df:.1f} degrees of freedom, {'joint' if shared else 'independent'}"
     draws = _normals(rng, dim) / np.sqrt(mixing)
-    return _placed_mildly(rng, Case(log_density, draws, details))
+    return _placed_mildly(rng, Case(log_density, gradient, draws, details))
 
 
 def banana(rng: Generator, dim: int) -> Case:
@@ -113,9 +133,14 @@ def banana(rng: Generator, dim: int) -> Case:
     def curve(x: Floats) -> Floats:
         return bend * (x[..., :1] ** 2 - 1)
 
+    def gradient(x: Floats) -> Floats:
+        result = curve(x) - x
+        result[..., 0] -= 2 * x[..., 0] * (result @ bend)
+        return result
+
     z = _normals(rng, dim)
     details = f"{count} bent by {bend[1]:.2f}"
-    case = Case(lambda x: _standard(x - curve(x)), z + curve(z), details)
+    case = Case(lambda x: _standard(x - curve(x)), gradient, z + curve(z), details)
     return _placed_mildly(rng, case)
 
 
@@ -128,16 +153,34 @@ def funnel(rng: Generator, dim: int) -> Case:
     def log_density(x: Floats) -> Floats:
         return _standard(x * np.exp(-slope * x[..., :1])) - slope.sum() * x[..., 0]
 
+    def gradient(x: Floats) -> Floats:
+        result = -x * np.exp(-2 * slope * x[..., :1])
+        result[..., 0] -= (result * x + 1) @ slope
+        return result
+
     z = _normals(rng, dim)
     details = f"{count} with a log scale of sd {slope[1]:.2f}"
-    case = Case(log_density, z * np.exp(slope * z[:, :1]), details)
+    case = Case(log_density, gradient, z * np.exp(slope * z[:, :1]), details)
     return _placed(rng, case, np.eye(dim), _log_uniform(rng, 0.3, 3, dim))
+
+
+def hierarchy(rng: Generator, dim: int) -> Case:
+    """Normal groups, centred or not, whose data say little or much about each."""
+    tau, centred = _log_uniform(rng, 0.1, 10)[0], bool(rng.random() < 0.5)
+    model = Hierarchy.simulated(rng, max(dim - 2, 3), tau, centred)
+    return Case(
+        lambda x: model.log_density(np, x, *model.data),
+        lambda x: model.value_and_grad(np, x, *model.data)[1],
+        model.draws(rng, EXACT_DRAWS),
+        f"{'centred' if centred else 'non-centred'}, τ {tau:.2f} of the noise",
+    )
 
 
 def _gammas(rng: Generator, dim: int) -> Case:
     shape, rate = _log_uniform(rng, 0.5, 30, dim), _log_uniform(rng, 1e-2, 1e2, dim)
     return Case(
         lambda x: np.log(x) @ (shape - 1) - x @ rate,
+        lambda x: (shape - 1) / x - rate,
         rng.gamma(shape, 1 / rate, (EXACT_DRAWS, dim)),
         f"gammas, shapes from {shape.min():.2f}",
         np.ones(dim),
@@ -151,6 +194,7 @@ def _betas(rng: Generator, dim: int) -> Case:
     high = low + _log_uniform(rng, 1e-2, 1e2, dim)
     return Case(
         lambda x: np.log(x - low) @ (a - 1) + np.log(high - x) @ (b - 1),
+        lambda x: (a - 1) / (x - low) - (b - 1) / (high - x),
         low + (high - low) * rng.beta(a, b, (EXACT_DRAWS, dim)),
         f"betas, shapes from {min(*a, *b):.2f}",
         (low + high) / 2,
@@ -162,6 +206,7 @@ def _dirichlet(rng: Generator, dim: int) -> Case:
     shape = _log_uniform(rng, 0.5, 30, max(dim, 2))
     return Case(
         lambda x: np.log(x) @ (shape - 1),
+        lambda x: (shape - 1) / x,
         rng.dirichlet(shape, EXACT_DRAWS),
         f"Dirichlet, shapes from {shape.min():.2f}",
         np.full(len(shape), 1 / len(shape)),
@@ -171,7 +216,8 @@ def _dirichlet(rng: Generator, dim: int) -> Case:
 
 def _order_statistics(rng: Generator, dim: int) -> Case:
     draws = np.sort(_normals(rng, dim))
-    return Case(_standard, draws, "sorted normals", np.arange(dim) / dim, ("ordered",))
+    init = np.arange(dim) / dim
+    return Case(_standard, np.negative, draws, "sorted normals", init, ("ordered",))
 
 
 def bounded(rng: Generator, dim: int) -> Case:
@@ -193,14 +239,22 @@ def mixture(rng: Generator, dim: int) -> Case:
         components = log_heights + _standard((x[..., None, :] - means) / scales)
         return np.logaddexp.reduce(components, axis=-1)
 
+    def gradient(x: Floats) -> Floats:
+        z = (x[..., None, :] - means) / scales
+        shares = np.exp(log_heights + _standard(z) - log_density(x)[..., None])
+        return -np.sum(shares[..., None] * z / scales, axis=-2)
+
     labels = rng.choice(count, EXACT_DRAWS, p=weights)
     draws = means[labels] + scales[labels] * _normals(rng, dim)
-    return Case(log_density, draws, f"weights {weights.round(2)}")
+    return Case(log_density, gradient, draws, f"weights {weights.round(2)}")
 
 
 FAMILIES = {
     build.__name__: build
-    for build in (gaussian, skewed, heavy_tailed, banana, funnel, bounded, mixture)
+    for build in (
+        *(gaussian, skewed, heavy_tailed, banana),
+        *(funnel, hierarchy, bounded, mixture),
+    )
 }
 
 
@@ -208,8 +262,8 @@ def family_of(seed: int) -> str:
     return list(FAMILIES)[seed % len(FAMILIES)]
 
 
-def random_case(seed: int) -> Case:
+def random_case(seed: int, max_dim: int = MAX_DIM) -> Case:
     # The second word keeps this stream apart from a method's with the same seed.
     rng = np.random.default_rng([seed, 1])
-    dim = int(_log_uniform(rng, 1, MAX_DIM + 1)[0])
+    dim = int(_log_uniform(rng, 1, max_dim + 1)[0])
     return FAMILIES[family_of(seed)](rng, dim)

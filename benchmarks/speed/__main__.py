@@ -4,65 +4,55 @@ from __future__ import annotations
 
 import argparse
 import os
-import shutil
-from collections.abc import Iterator
-from pathlib import Path
 
-from benchmarks.common.cache import cache_folder
-from benchmarks.speed import report
-from benchmarks.speed.comparisons import COMPARISONS
-from benchmarks.speed.problems import PROBLEMS
-from benchmarks.speed.race import SIDES, Row, race
+from benchmarks.common import tables
+from benchmarks.common.tables import duration, figure, ratio
+from benchmarks.speed import turns
+from benchmarks.speed.races import RACES, TARGETS
+
+PEERS = "scipy torch jax blackjax optax numpyro pyro-ppl pymc-extras"
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     add = parser.add_argument
-    add("--only", nargs="+", choices=COMPARISONS, default=list(COMPARISONS))
-    add("--sizes", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
-    add("--sides", nargs="+", choices=SIDES, default=SIDES)
+    add("--only", nargs="+", choices=RACES, default=list(RACES))
+    add("--targets", nargs="+", choices=TARGETS, default=list(TARGETS))
     add("--rounds", type=int, default=5, help="the most turns that a side takes")
-    add("--no-first", action="store_true", help="time only later calls, for speed")
-    add("--recompile", action="store_true", help="build and time Stan's programs anew")
-    add("--json", type=Path, help="save the results here")
-    add("--load", type=Path, help="report saved results, and time nothing")
-    add("--chart", type=Path, help="draw the ratios to this .svg or .png")
     return parser.parse_args()
-
-
-def measure(options: argparse.Namespace, record: report.Record) -> Iterator[Row]:
-    """Add the chosen rows to the record, saving each so that a long run can stop."""
-    if options.recompile:
-        shutil.rmtree(cache_folder("stan"))
-    # Where first calls count, every worker must compile for itself.
-    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = str(options.no_first)
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache_folder("jax"))
-    for name in options.only:
-        for size in COMPARISONS[name].sizes:
-            if size in options.sizes:
-                row = race(name, size, options.sides, options.rounds, options.no_first)
-                record.rows.append(row)
-                if options.json:
-                    record.save(options.json)
-                yield row
 
 
 def main() -> None:
     options = parse_options()
-    if options.load:
-        record = report.Record.load(options.load)
-        report.print_later_calls(record.rows)
-    else:
-        record = report.Record(report.machine(), [])
-        report.print_later_calls(measure(options, record))
-    if not options.no_first:
-        report.print_first_calls(record.rows)
-    report.print_means(record.rows)
-    report.print_notes(record)
-    if options.chart:
-        from benchmarks.speed import chart
-
-        chart.draw(record.rows, options.chart)
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # Each side compiles anew.
+    tables.print_header(
+        *("race", "target", "peer", "call", "ours", "peer's", "peer / ours"),
+        *("our error", "peer's", "our MB", "peer's"),
+    )
+    notes = []
+    for name in options.only:
+        race = RACES[name]
+        targets = [target for target in race.targets if target in options.targets]
+        notes += [f"{name}: {race.terms}"] if targets else []
+        for target in targets:
+            ours, peer = turns.run(race, target, options.rounds)
+            tables.print_row(
+                *(
+                    name,
+                    target,
+                    race.peer_name,
+                    "first" if race.first_call else "later",
+                ),
+                *(duration(ours.seconds), duration(peer.seconds)),
+                figure(ratio(peer.seconds, ours.seconds)),
+                *(figure(ours.error), figure(peer.error)),
+                *(figure(ours.megabytes), figure(peer.megabytes)),
+            )
+            for side, result in (("ours", ours), (race.peer_name, peer)):
+                if result.note:
+                    notes.append(f"{name}, {target}: {side} failed: {result.note}")
+    print("", *(f"- {note}" for note in notes), sep="\n")
+    tables.print_machine(*PEERS.split())
 
 
 if __name__ == "__main__":

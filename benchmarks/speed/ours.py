@@ -1,33 +1,37 @@
-"""Our side of each comparison, called as a user would call it."""
+"""Our side of each race, called as a user would call it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 
 import anygauss as ag
 from benchmarks.common.arrays import Array, load_backend, to_numpy
+from benchmarks.common.problems import SCORED, Logistic, ManyLogistics, Problem
 from benchmarks.common.timing import Task
 from benchmarks.speed import settings
-from benchmarks.speed.problems import Logistic, ManyLogistics, ParetoWeights, Problem
 
 LOOPED_FITS = 20  # A loop over all the data sets would take minutes.
+JIT = "jax.jit"  # In a backend's place: JAX, with the whole call under `jax.jit`.
 
 
-def make_target(problem: Problem, backend: str) -> tuple[ag.Target, Array]:
-    """Give a batched target and its start; NumPy gets the exact gradient."""
-    log_density, init = problem.bind(load_backend(backend))
-    gradient = problem.value_and_grad if backend == "numpy" else None
-    return ag.Target(log_density, batched=True, value_and_grad=gradient), init
-
-
-def _sampler(
-    method: Callable[..., ag.Approximation], problem: Problem, backend: str
+def _task(
+    problem: Problem, backend: str, call: Callable[[ag.Target, Array, Any], Array]
 ) -> Task:
-    call = partial(method, *make_target(problem, backend), draws=settings.DRAWS)
-    return Task(lambda seed: call(rng=seed).draws)
+    """Time `call(target, init, rng)`. NumPy gets the exact gradient."""
+    arrays = load_backend("jax" if backend == JIT else backend)
+    log_density, init = problem.bind(arrays)
+    gradient = problem.value_and_grad if backend == "numpy" else None
+    target = ag.Target(log_density, batched=True, value_and_grad=gradient)
+    if backend != JIT:
+        return Task(partial(call, target, init))
+    jax = import_module("jax")
+    compiled = jax.jit(lambda init, seed: call(target, init, jax.random.key(seed)))
+    return Task(partial(compiled, init))
 
 
 def pathfinder(problem: Problem, backend: str) -> Task:
@@ -39,42 +43,38 @@ def pathfinder(problem: Problem, backend: str) -> Task:
         elbo_draws=settings.ELBO_DRAWS,
         max_iterations=settings.ITERATIONS,
         proposals=settings.PROPOSALS,
+        draws=settings.DRAWS,
     )
-    return _sampler(method, problem, backend)
+    return _task(problem, backend, lambda t, init, rng: method(t, init, rng=rng).draws)
 
 
 def fit(problem: Problem, backend: str) -> Task:
-    return _sampler(ag.fit, problem, backend)
+    task = _task(problem, backend, lambda t, init, rng: ag.fit(t, init, rng=rng).draws)
+    return Task(task.run, read=lambda draws: to_numpy(draws[:, :SCORED]))
 
 
-def advi(problem: Problem, backend: str, rank: int, steps: int) -> Task:
+def advi(problem: Problem, backend: str) -> Task:
     """Fit and draw plainly: the peers do no importance sampling."""
-    target, init = make_target(problem, backend)
+    torch = backend == "torch"
+    steps = settings.TORCH_ADVI_STEPS if torch else settings.JAX_ADVI_STEPS
 
-    def run(seed: int) -> Array:
-        result = ag.advi(target, init, rank=rank, steps=steps, draws=0, rng=seed)
-        return result.sample(settings.DRAWS, rng=seed + 1)
+    def call(target: ag.Target, init: Array, rng: Any) -> Array:
+        result = ag.advi(target, init, steps=steps, draws=0, rng=rng)
+        return result.sample(settings.DRAWS, rng=rng)
 
-    return Task(run)
+    return _task(problem, backend, call)
 
 
-def map_estimate(problem: Problem, backend: str, starts: int = 1) -> Task:
-    target, init = make_target(problem, backend)
-    call = partial(
+def map_estimate(problem: Problem, backend: str) -> Task:
+    method = partial(
         ag.map_estimate,
-        target,
         history=settings.MODE_HISTORY,
         max_iterations=settings.MODE_ITERATIONS,
         tolerance=settings.MODE_TOLERANCE,
     )
-    if starts == 1:
-        return Task(lambda _: call(init).position)
-    rows = load_backend(backend).array(settings.mode_starts(problem.dim, starts))
-    return Task(lambda _: call(starts=rows).position)
-
-
-def psis(problem: ParetoWeights) -> Task:
-    return Task(lambda _: ag.psis(problem.log_weights).pareto_k)
+    return _task(
+        problem, backend, lambda target, init, _: method(target, init).position
+    )
 
 
 def _many(
@@ -91,7 +91,7 @@ def fit_many(problem: ManyLogistics, backend: str) -> Task:
     target = ag.Target(log_density, batched=True)
     return Task(
         lambda seed: ag.fit_many(target, init, data, rng=seed).draws,
-        read=lambda draws: to_numpy(draws[: problem.SCORED]),
+        read=lambda draws: to_numpy(draws[: problem.SCORED_SETS]),
     )
 
 
@@ -104,6 +104,6 @@ def fit_loop(problem: ManyLogistics, backend: str) -> Task:
 
     return Task(
         lambda seed: [fit_one(row, seed) for row in range(LOOPED_FITS)],
-        read=lambda fits: np.stack([to_numpy(d) for d in fits[: problem.SCORED]]),
+        read=lambda fits: np.stack([to_numpy(d) for d in fits[: problem.SCORED_SETS]]),
         share=LOOPED_FITS / len(x),
     )

@@ -1,11 +1,5 @@
 """The settings that both sides of a comparison share."""
 
-from __future__ import annotations
-
-import numpy as np
-
-from benchmarks.common.arrays import Floats
-
 PATHS = 4
 JITTER = 2.0
 HISTORY = 6
@@ -23,10 +17,3 @@ MODE_HISTORY = 10
 MODE_ITERATIONS = 1000
 # In sds. The peers' line searches cannot see much nearer than the root of rounding.
 MODE_TOLERANCE = 1e-6
-
-
-def mode_starts(dim: int, count: int) -> Floats:
-    """Give `[count, dim]` starts for an optimiser, the first at the origin."""
-    starts = np.random.default_rng(0).uniform(-JITTER, JITTER, (count, dim))
-    starts[0] = 0
-    return starts

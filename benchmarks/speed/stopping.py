@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from benchmarks.common.arrays import Array, to_numpy
+from benchmarks.common.problems import Problem
 from benchmarks.common.timing import Task
-from benchmarks.speed.problems import Problem
 from benchmarks.speed.settings import MODE_TOLERANCE
 
 

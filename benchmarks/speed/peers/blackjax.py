@@ -11,9 +11,9 @@ from blackjax.diagnostics import psis_weights
 from blackjax.vi.pathfinder import approximate, sample
 
 from benchmarks.common.arrays import load_backend, to_numpy
+from benchmarks.common.problems import Logistic, ManyLogistics, Problem
 from benchmarks.common.timing import Task
 from benchmarks.speed import settings
-from benchmarks.speed.problems import Logistic, ManyLogistics, Problem
 
 
 def _draws(
@@ -66,4 +66,4 @@ def pathfinder_many(problem: ManyLogistics) -> Task:
         keys = jax.random.split(jax.random.key(seed), len(x))
         return jax.lax.map(fit_one, (keys, x, y))
 
-    return Task(partial(fit_all, x, y), lambda d: to_numpy(d[: problem.SCORED]))
+    return Task(partial(fit_all, x, y), lambda d: to_numpy(d[: problem.SCORED_SETS]))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import jax
 import numpyro
 import optax
@@ -11,15 +9,16 @@ from numpyro.distributions import ImproperUniform, constraints
 from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_value
 
 from benchmarks.common.arrays import load_backend
+from benchmarks.common.problems import Problem
 from benchmarks.common.timing import Task
 from benchmarks.speed import settings
-from benchmarks.speed.problems import Problem
 
 
-def advi(problem: Problem, rank: int, steps: int) -> Task:
+def advi(
+    problem: Problem,
+) -> Task:
     log_density, init = problem.bind(load_backend("jax"))
-    low_rank = partial(autoguide.AutoLowRankMultivariateNormal, rank=rank)
-    family = low_rank if rank else autoguide.AutoNormal
+    steps = settings.JAX_ADVI_STEPS
     decay = settings.LAST_RATE / settings.FIRST_RATE
     optimiser = optax.adam(optax.exponential_decay(settings.FIRST_RATE, steps, decay))
 
@@ -30,7 +29,9 @@ def advi(problem: Problem, rank: int, steps: int) -> Task:
     @jax.jit
     def run(seed: int) -> jax.Array:
         fit_key, draw_key = jax.random.split(jax.random.key(seed))
-        guide = family(model, init_loc_fn=init_to_value(values={"theta": init}))
+        guide = autoguide.AutoNormal(
+            model, init_loc_fn=init_to_value(values={"theta": init})
+        )
         svi = SVI(model, guide, optimiser, Trace_ELBO())
         state, _ = jax.lax.scan(
             lambda state, _: svi.update(state), svi.init(fit_key), length=steps

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import optax
 
 from benchmarks.common.arrays import load_backend
+from benchmarks.common.problems import Problem
 from benchmarks.common.timing import Task
 from benchmarks.speed import settings
-from benchmarks.speed.problems import Problem
 from benchmarks.speed.stopping import optimiser_task
 
 Carry = tuple[jax.Array, optax.OptState]

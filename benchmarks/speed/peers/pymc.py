@@ -21,16 +21,14 @@ from pymc_extras.inference.pathfinder.pathfinder import (
 )
 from pytensor.compile import Function
 
-from anygauss_backends._shared import warm_the_allocator
 from benchmarks.common.arrays import Floats
+from benchmarks.common.problems import Problem
 from benchmarks.common.timing import Task
 from benchmarks.speed import settings
-from benchmarks.speed.problems import Problem
 
 
 def pathfinder(problem: Problem) -> Task:
     logging.disable(logging.WARNING)
-    warm_the_allocator()  # As our own NumPy backend does.
 
     @cache
     def compiled_path() -> Callable[[int], PathfinderResult]:

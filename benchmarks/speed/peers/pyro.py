@@ -1,4 +1,4 @@
-"""Pyro's SVI, with a lean guide, no validation and an ELBO that may be traced once."""
+"""Pyro's SVI, with a lean guide, no validation and an ELBO that is traced once."""
 
 from __future__ import annotations
 
@@ -6,21 +6,20 @@ import pyro
 import torch
 import torch._dynamo  # Or the first optimiser would import it, while being timed.
 from pyro.distributions import Normal
-from pyro.infer import SVI, JitTrace_ELBO, Trace_ELBO
+from pyro.infer import SVI, JitTrace_ELBO
 from pyro.optim import ClippedAdam
 
 from benchmarks.common.arrays import load_backend
+from benchmarks.common.problems import Problem
 from benchmarks.common.timing import Task
 from benchmarks.speed import settings
-from benchmarks.speed.problems import Problem
 
 
-def advi(problem: Problem, steps: int, traced: bool) -> Task:
+def advi(problem: Problem) -> Task:
     log_density, init = problem.bind(load_backend("torch"))
+    steps = settings.TORCH_ADVI_STEPS
     pyro.enable_validation(False)
-    elbo = (JitTrace_ELBO if traced else Trace_ELBO)(
-        max_plate_nesting=0, ignore_jit_warnings=True
-    )
+    elbo = JitTrace_ELBO(max_plate_nesting=0, ignore_jit_warnings=True)
     flat = Normal(init, 1.0).to_event(1).mask(False)
     starts = {"mean": init, "log_scale": torch.full_like(init, 0.1).log()}
     decay = (settings.LAST_RATE / settings.FIRST_RATE) ** (1 / steps)

@@ -6,9 +6,9 @@ import torch
 import torch._dynamo  # Or the first optimiser would import it, while being timed.
 
 from benchmarks.common.arrays import load_backend
+from benchmarks.common.problems import Problem
 from benchmarks.common.timing import Task
 from benchmarks.speed import settings
-from benchmarks.speed.problems import Problem
 from benchmarks.speed.stopping import optimiser_task
 
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
-from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
-from benchmarks.common import distance
+from benchmarks.common import accuracy
 from benchmarks.common.arrays import Array, Backend, Floats, Namespace
-from benchmarks.common.cache import cached_array
+from benchmarks.common.cache import cached_reference
+
+SCORED = 2000  # Coordinates. The quantiles of 100,000 take longer than their fit.
 
 
 class Problem(ABC):
@@ -38,10 +38,6 @@ class Problem(ABC):
     def reference(self) -> Floats:
         """Give marginal quantiles of the posterior."""
 
-    @abstractmethod
-    def stan_data(self) -> dict[str, Any]:
-        """Give the data of the Stan program that is named after the class."""
-
     def bind(self, backend: Backend) -> tuple[Callable[[Array], Array], Array]:
         """Put the density and its start, the origin, on a backend."""
         density = partial(self.log_density, backend.xp)
@@ -53,7 +49,8 @@ class Problem(ABC):
         return self.reference()
 
     def draws_error(self, draws: Floats) -> float:
-        return distance.error(draws, self._answer)
+        """Measure the worst coordinate's error, among the first `SCORED`."""
+        return accuracy.judge(draws[:, :SCORED], self._answer[:, :SCORED]).error
 
     def mode_error(self, positions: Floats) -> float:
         """Measure the worst coordinate's distance from the mode, in widths."""
@@ -107,11 +104,7 @@ class Regression(Problem):
         sigma = np.sqrt(self._squares / rng.chisquare(len(self.data[1]), (count, 1)))
         noise = rng.multivariate_normal(0 * self._beta, self._covariance, count)
         draws = np.hstack([self._beta + sigma * noise, np.log(sigma)])
-        return np.quantile(draws, distance.LEVELS, axis=0)
-
-    def stan_data(self) -> dict[str, Any]:
-        x, y = self.data
-        return {"rows": len(x), "columns": x.shape[1], "x": x, "y": y}
+        return accuracy.quantiles(draws)
 
 
 class Logistic(Problem):
@@ -131,20 +124,23 @@ class Logistic(Problem):
         terms = (y - 0.5) * log_odds - 0.5 * size - xp.log1p(xp.exp(-size))
         return xp.sum(terms, axis=-1) - 0.5 * xp.sum(theta**2, axis=-1)
 
-    def _chance(self, theta: Floats) -> Floats:
-        return 0.5 + 0.5 * np.tanh(0.5 * theta @ self.data[0].T)
+    @staticmethod
+    def gradient(xp: Namespace, theta: Array, x: Array, y: Array) -> Array:
+        return (y - 0.5 - 0.5 * xp.tanh(0.5 * theta @ x.T)) @ x - theta
 
     def value_and_grad(self, theta: Floats) -> tuple[Floats, Floats]:
-        x, y = self.data
-        return self.log_density(np, theta, x, y), (y - self._chance(theta)) @ x - theta
+        value = self.log_density(np, theta, *self.data)
+        return value, self.gradient(np, theta, *self.data)
 
     @cached_property
     def _laplace(self) -> tuple[Floats, Floats]:
         x, mode = self.data[0], np.zeros(self.dim)
-        for _ in range(12):
-            chance = self._chance(mode)
+        for _ in range(12):  # Newton's method.
+            chance = 0.5 + 0.5 * np.tanh(0.5 * x @ mode)
             precision = (x.T * chance * (1 - chance)) @ x + np.eye(self.dim)
-            mode = mode + np.linalg.solve(precision, self.value_and_grad(mode)[1])
+            mode = mode + np.linalg.solve(
+                precision, self.gradient(np, mode, *self.data)
+            )
         return mode, np.linalg.inv(precision)
 
     def peak(self) -> tuple[Floats, Floats]:
@@ -161,15 +157,11 @@ class Logistic(Problem):
         weights = np.exp(log_weights - log_weights.max())
         if weights.sum() ** 2 < 10_000 * weights @ weights:
             raise RuntimeError("the reference has under 10,000 effective draws")
-        return distance.weighted_quantiles(points, log_weights)
+        return accuracy.weighted_quantiles(points, log_weights)
 
     def reference(self) -> Floats:
         inputs = b"".join(values.tobytes() for values in self.data)
-        return cached_array("logistic", inputs, self._importance_quantiles)
-
-    def stan_data(self) -> dict[str, Any]:
-        x, y = self.data
-        return {"rows": len(x), "columns": self.dim, "x": x, "y": y.astype(int)}
+        return cached_reference("logistic", inputs, self._importance_quantiles)
 
 
 class Chain(Problem):
@@ -201,20 +193,13 @@ class Chain(Problem):
         return mean, scale
 
     def reference(self) -> Floats:
-        mean, scale = self.data
-        z = [NormalDist().inv_cdf(level) for level in distance.LEVELS]
-        return mean + np.outer(z, scale)
-
-    def stan_data(self) -> dict[str, Any]:
-        mean, scale = self.data
-        shape = {"dim": self.dim, "correlation": self.CORRELATION}
-        return shape | {"location": mean, "spread": scale}
+        return accuracy.normal_quantiles(*self.data)
 
 
 class ManyLogistics:
     """Small logistic regressions, whose data are stacked on a leading axis."""
 
-    SCORED = 8  # References are costly, so only the first few fits are scored.
+    SCORED_SETS = 8  # References are costly, so only the first few fits are scored.
     dim = 3
 
     def __init__(self, count: int) -> None:
@@ -223,27 +208,5 @@ class ManyLogistics:
         self.data = tuple(np.stack(column) for column in columns)
 
     def draws_error(self, draws: Floats) -> float:
-        pairs = zip(self.members[: self.SCORED], draws, strict=True)
-        return float(np.mean([member.draws_error(rows) for member, rows in pairs]))
-
-
-class ParetoWeights:
-    """Rows of importance weights whose tails have known shapes."""
-
-    def __init__(self, rows: int, draws: int) -> None:
-        self.shapes = np.linspace(0.1, 0.9, rows)
-        noise = np.random.default_rng(0).exponential(size=(rows, draws))
-        self.log_weights = self.shapes[:, None] * noise
-
-    def shape_error(self, pareto_k: Floats) -> float:
-        return float(np.mean(np.abs(pareto_k - self.shapes)))
-
-
-PROBLEMS: dict[str, Callable[[], Any]] = {
-    "small": partial(Regression, 10, rows=100),
-    "medium": partial(Logistic, 100, rows=1000),
-    "large": partial(Chain, 2000),
-    "huge": partial(Chain, 100_000),
-    "many": partial(ManyLogistics, 1000),
-    "weights": partial(ParetoWeights, 500, 4000),
-}
+        pairs = zip(self.members[: self.SCORED_SETS], draws, strict=True)
+        return max(member.draws_error(rows) for member, rows in pairs)

@@ -1,0 +1,1 @@
+"""Calls of a likelihood with no gradient: `fit` against emcee and dynesty."""

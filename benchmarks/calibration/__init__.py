@@ -1,0 +1,1 @@
+"""Whether the standard errors that `fit` reports are its real errors."""

@@ -1,0 +1,1 @@
+"""`fit` on CuPy, Torch CUDA and JAX, against NumPyro's NUTS on the same card."""

@@ -1,1 +1,0 @@
-"""Times of what no peer covers, and how time and memory scale."""

@@ -1,0 +1,93 @@
+"""CPU seconds of `fit(*from_stan(model))`, beside those recorded for nutpie."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import anygauss as ag
+from benchmarks.common import accuracy, tables
+from benchmarks.common.arrays import Floats
+from benchmarks.common.tables import duration, figure, ratio
+from benchmarks.stan import programs
+from benchmarks.stan.records import LEAST_ESS, Recorded
+
+TIMED_ROWS = 300
+
+
+class Timed(NamedTuple):
+    cpu_seconds: float
+    density_seconds: float
+    rows: int
+    error: float
+    solved: bool
+
+
+def unconstrained(model: Any, draws: Mapping[str, Floats]) -> Floats:
+    """Take named draws to the reference's coordinates. Stan's `a.2.1` is `a[1, 0]`."""
+    columns = []
+    for element in model.param_names():
+        name, *index = element.split(".")
+        columns.append(draws[name][:, *(int(i) - 1 for i in index)])
+    return np.array([model.param_unconstrain(row) for row in np.column_stack(columns)])
+
+
+def seconds_per_call(function: Callable[[Floats], Any], points: Floats) -> float:
+    start = time.process_time()
+    for point in points:
+        function(point)
+    return (time.process_time() - start) / len(points)
+
+
+def run(model: Any, posterior: Recorded, seed: int) -> Timed:
+    start = time.process_time()
+    adapted = ag.interop.from_stan(model)
+    result = ag.fit(*adapted, min_ess=LEAST_ESS, rng=seed, progress=False)
+    seconds = time.process_time() - start
+    draws, counts = unconstrained(model, result.draws), result.evaluations
+    # A clock around each call would slow the fit, so the density is timed afterwards.
+    each_value = seconds_per_call(model.log_density, draws[:TIMED_ROWS])
+    each_gradient = seconds_per_call(model.log_density_gradient, draws[:TIMED_ROWS])
+    density = counts.gradient * each_gradient + counts.density * each_value
+    score = accuracy.judge(draws, posterior.quantiles)
+    solved = score.right and bool(result.reliable)
+    return Timed(seconds, density, counts.rows, score.error, solved)
+
+
+def report(folder: Path, chosen: Sequence[Recorded], seeds: int) -> None:
+    warnings.simplefilter("ignore", ag.UnreliableWarning)
+    tables.print_header(
+        *("program", "right and reliable", "our CPU time", "nutpie's"),
+        *("nutpie's / ours", "density's share of ours", "ours per row", "nutpie's"),
+        *("our worst error", "nutpie's"),
+    )
+    gains = []
+    for posterior in chosen:
+        model = programs.load(posterior.name, folder)
+        runs = [run(model, posterior, seed) for seed in range(seeds)]
+        seconds = median(each.cpu_seconds for each in runs)
+        solved = sum(each.solved for each in runs)
+        gain = ratio(posterior.cpu_seconds, seconds) if solved > seeds / 2 else None
+        gains += [gain] if gain else []
+        tables.print_row(
+            *(posterior.name.partition("-")[2], f"{solved} of {seeds}"),
+            *(duration(seconds), duration(posterior.cpu_seconds), figure(gain)),
+            f"{median(each.density_seconds / each.cpu_seconds for each in runs):.0%}",
+            duration(median(each.cpu_seconds / each.rows for each in runs)),
+            duration(posterior.seconds_per_gradient),
+            *(figure(median(each.error for each in runs)), figure(posterior.error)),
+        )
+    print(
+        f"\nnutpie's time over ours is {figure(tables.mean_ratio(gains))} in the"
+        f" geometric mean, over the {len(gains)} of {len(chosen)} that we solve and it"
+        " finished.\nnutpie's times are recorded, not measured in this run: its default"
+        f" run, with the sampling scaled to a least ESS of {LEAST_ESS}. Neither side"
+        " pays for compiling. The density's share includes BridgeStan's Python wrapper."
+    )
+    tables.print_machine("bridgestan")
