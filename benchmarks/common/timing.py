@@ -14,6 +14,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -97,12 +98,14 @@ class Stopwatch:
 
 def _serve(connection: Connection) -> None:
     warnings.simplefilter("ignore")
+    with suppress(EOFError, ConnectionError):  # The other end has closed.
+        _answer_requests(connection)
+
+
+def _answer_requests(connection: Connection) -> None:
     stopwatch = None
     while True:
-        try:
-            method, args = connection.recv()
-        except EOFError:
-            return
+        method, args = connection.recv()
         try:
             if method == "load":
                 builder, *inputs = args

@@ -24,7 +24,7 @@ def parse_options() -> argparse.Namespace:
     add("--only", nargs="+", default=[""], help="parts of the posteriors' names")
     add("--method", choices=METHODS, default="fit", help="race always runs fit")
     add("--seeds", type=int, default=3)
-    add("--budget", type=int, default=300_000, help="max_evaluations, for agreement")
+    add("--budget", type=int, default=10**6, help="agreement's max_evaluations")
     options = parser.parse_args()
     if "STAN_PREFIX" not in os.environ:
         parser.error("set STAN_PREFIX to the conda environment that holds CmdStan")

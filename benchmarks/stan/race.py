@@ -10,6 +10,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.ctypeslib import as_ctypes
 
 import anygauss as ag
 from benchmarks.common import accuracy, tables
@@ -38,11 +39,13 @@ def unconstrained(model: Any, draws: Mapping[str, Floats]) -> Floats:
     return np.array([model.param_unconstrain(row) for row in np.column_stack(columns)])
 
 
-def seconds_per_call(function: Callable[[Floats], Any], points: Floats) -> float:
+def seconds_per_call(function: Callable[..., Any], points: Floats, **out: Any) -> float:
+    """Time BridgeStan as the adapter calls it: on C arrays, and with all constants."""
+    rows = [as_ctypes(point) for point in points[:TIMED_ROWS]]
     start = time.process_time()
-    for point in points:
-        function(point)
-    return (time.process_time() - start) / len(points)
+    for row in rows:
+        function(row, propto=False, **out)
+    return (time.process_time() - start) / len(rows)
 
 
 def run(model: Any, posterior: Recorded, seed: int) -> Timed:
@@ -52,8 +55,9 @@ def run(model: Any, posterior: Recorded, seed: int) -> Timed:
     seconds = time.process_time() - start
     draws, counts = unconstrained(model, result.draws), result.evaluations
     # A clock around each call would slow the fit, so the density is timed afterwards.
-    each_value = seconds_per_call(model.log_density, draws[:TIMED_ROWS])
-    each_gradient = seconds_per_call(model.log_density_gradient, draws[:TIMED_ROWS])
+    each_value = seconds_per_call(model.log_density, draws)
+    out = as_ctypes(np.empty(draws.shape[1]))
+    each_gradient = seconds_per_call(model.log_density_gradient, draws, out=out)
     density = counts.gradient * each_gradient + counts.density * each_value
     score = accuracy.judge(draws, posterior.quantiles)
     solved = score.right and bool(result.reliable)
