@@ -14,6 +14,8 @@ def test_importing_the_adapters_imports_no_other_library():
     assert "anygauss.interop" in loaded
     others = {
         "arviz",
+        "bambi",
+        "bridgestan",
         "blackjax",
         "jax",
         "numpyro",
@@ -25,8 +27,8 @@ def test_importing_the_adapters_imports_no_other_library():
     assert not others & set(loaded)
 
 
-@pytest.mark.parametrize("library", ["numpyro", "pymc", "pyro"])
+@pytest.mark.parametrize("library", ["bambi", "numpyro", "pymc", "pyro", "stan"])
 def test_a_missing_library_gives_its_install_command(library, monkeypatch):
-    monkeypatch.setitem(sys.modules, library, None)
+    monkeypatch.setitem(sys.modules, library.replace("stan", "bridgestan"), None)
     with pytest.raises(ImportError, match=rf"pip install 'anygauss\[{library}\]'"):
         getattr(interop, f"from_{library}")(print)

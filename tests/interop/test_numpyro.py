@@ -1,5 +1,7 @@
 """`from_numpyro`, and the hand-offs to NumPyro's and BlackJAX's NUTS."""
 
+import copy
+
 import blackjax
 import jax
 import jax.numpy as jnp
@@ -9,8 +11,8 @@ import numpyro.distributions as dist
 import pytest
 from jax.flatten_util import ravel_pytree
 from numpyro.contrib.control_flow import scan
-from numpyro.infer import MCMC, NUTS
-from numpyro.infer.reparam import LocScaleReparam
+from numpyro.infer import MCMC, NUTS, Predictive
+from numpyro.infer.reparam import CircularReparam, LocScaleReparam
 from scipy import stats
 
 import anygauss as ag
@@ -82,12 +84,125 @@ def test_a_support_follows_another_site():
         numpyro.sample("low", dist.Uniform(0, high))
 
     target, _ = from_numpyro(nested)
-    position = {"high": 1.5, "low": -0.7}
-    value, sites = jax.jit(lambda p: (target.log_density(p), target.postprocess(p)))(
-        position
-    )
+    theta = {"high": 1.5, "low": -0.7}
+    value = jax.jit(target.unconstrained_log_density)(theta)
     assert value == pytest.approx(models.nested_log_density(1.5, -0.7))
-    assert sites["low"] == pytest.approx(models.nested_low(1.5, -0.7))
+    position = target.constrain(theta)
+    assert position["low"] == pytest.approx(models.nested_low(1.5, -0.7))
+    assert target.unconstrain(position)["low"] == pytest.approx(-0.7)
+    with pytest.raises(ValueError, match=r"init\['low'\] must lie strictly inside"):
+        ag.fit(target, {"high": 1.0, "low": 2.0})
+
+
+def test_adapting_compiles_one_program(compilations):
+    def model(y):
+        scale = numpyro.sample("scale", dist.Gamma(2.7, 1.3))
+        numpyro.sample("y", dist.Cauchy(0, scale), obs=y)
+
+    target, init = from_numpyro(model, Y[:7])
+    target._lower(init, "init", True, 0)
+    assert len(compilations) == 1
+
+
+def edits_its_arguments(data, x):
+    x[0] = 0.0
+    x *= 2
+    group, _ = data.values()  # In the order given.
+    b = numpyro.sample("b", dist.Normal(jnp.zeros(2)))
+    numpyro.sample("y", dist.Normal(b[group] + x[0] + x[1] - 2), obs=data.pop("a"))
+
+
+def counts_by(count):
+    def model(data, x):
+        b = numpyro.sample("b", dist.Normal(jnp.zeros(count(data["group"]))))
+        numpyro.sample("y", dist.Normal(b[data["group"]]), obs=data["a"])
+
+    return model
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        counts_by(lambda g: len(set(g))),
+        counts_by(lambda g: g.max() + 1),
+        edits_its_arguments,
+    ],
+    ids=["set", "max", "edit"],
+)
+def test_a_model_may_read_and_edit_its_arguments(model):
+    data, x = {"group": np.array([0, 1, 0]), "a": np.array([1.0, 4, 2])}, np.ones(2)
+    mode = ag.map_estimate(*from_numpyro(model, data, x))
+    assert mode.position["b"] == pytest.approx([1, 2], abs=1e-4)
+    assert list(data) == ["group", "a"] and x.tolist() == [1, 1]
+
+
+def test_the_start_has_a_gradient():
+    def model():  # As a Gaussian process's spectrum does, this underflows near 1.
+        length = numpyro.sample("length", dist.LogNormal())
+        spectrum = jnp.sqrt(jnp.exp(-2000 * length**2))
+        numpyro.sample("y", dist.Normal(spectrum), obs=0.0)
+
+    assert 2000 * from_numpyro(model)[1]["length"] ** 2 < 745
+
+
+def test_the_start_does_not_overflow_beside_unscaled_data():
+    def model(income):
+        rate = jnp.exp(numpyro.sample("b", dist.Normal(jnp.zeros(1))) * income)
+        numpyro.sample("y", dist.Poisson(rate), obs=np.array([3, 3]))
+
+    mode = ag.map_estimate(*from_numpyro(model, np.full(2, 4e4)))
+    assert mode.position["b"] == pytest.approx([np.log(3) / 4e4], rel=1e-4)
+
+
+def test_circular_reparam_gives_an_angle():
+    @numpyro.handlers.reparam(config={"angle": CircularReparam()})
+    def model():
+        numpyro.sample("angle", dist.VonMises(3.0, 8.0))
+
+    post = ag.fit(*from_numpyro(model), rng=0)
+    assert post.log_evidence == pytest.approx(0, abs=0.05)
+
+
+def conjugate(y):
+    rate = numpyro.sample("rate", dist.Gamma(20.0, 2.0))
+    numpyro.sample("y", dist.Poisson(rate), obs=y)
+
+
+def test_fit_many_and_the_callers_jit_take_other_data():
+    target, init = from_numpyro(conjugate, np.array([9, 12]))
+    counts = np.array([[2, 3], [30, 40]])
+    many = ag.fit_many(target, {"rate": 8.0}, (counts,), rng=0)
+    exact = (20 + counts.sum(axis=1)) / 4
+    np.testing.assert_allclose(many.draws["rate"].mean(axis=1), exact, rtol=0.03)
+    with pytest.raises(ValueError, match="fit_many keeps no data"):
+        many[0].to_arviz(log_likelihood=True)
+
+    @jax.jit
+    def mode(y, start):
+        other = copy.copy(target)
+        other.args = (y,)
+        return ag.map_estimate(other, start).position["rate"]
+
+    assert mode(counts[1], init) == pytest.approx(89 / 4)
+
+
+def test_the_log_likelihood_is_of_the_data_that_was_fitted():
+    y = np.array([9.0, 12.0])
+    post = ag.laplace(*from_numpyro(lambda: conjugate(y)), rng=0)
+    y += 5
+    data = post.to_arviz(log_likelihood=True)
+    expected = stats.poisson.logpmf([9, 12], data.posterior["rate"].values[..., None])
+    np.testing.assert_allclose(data.log_likelihood["y"], expected)
+
+
+def test_predictive_takes_the_draws(post):
+    group, x = np.array([0, 5]), np.array([-20.0, 20.0])
+    new = jax.jit(
+        lambda key: Predictive(hierarchical, post.draws)(key, GROUPS, group, x)["y"]
+    )(jax.random.key(0))
+    draws = jax.device_get(post.draws)
+    mean = draws["intercept"][:, group] + draws["slope"][:, None] * x
+    assert stats.kstest(np.ravel((new - mean).T / draws["sigma"]), "norm").pvalue > 1e-3
 
 
 def test_an_argument_that_is_read_in_python_is_compiled_in():
@@ -141,7 +256,7 @@ def test_the_start_is_inside_a_support_that_excludes_zero():
         high = numpyro.sample("high", dist.HalfNormal(5))
         numpyro.sample("y", dist.Uniform(0, high), obs=jnp.array(4.0))
 
-    assert np.exp(from_numpyro(model)[1]["high"]) > 4
+    assert from_numpyro(model)[1]["high"] > 4
 
 
 def discrete():
@@ -202,15 +317,16 @@ def test_hand_off_to_blackjax(adapted, post, reference):
     def chain(start, keys):
         def step(state, key):
             state, info = nuts.step(key, state)
-            return state, (target.postprocess(state.position, *target.args), info)
+            return state, (state.position, info)
 
         return jax.lax.scan(step, nuts.init(start), keys)[1]
 
     keys = jax.random.split(jax.random.key(0), (4, 300))
-    draws, info = jax.jit(jax.vmap(chain))(starts, keys)
+    theta, info = jax.jit(jax.vmap(chain))(starts, keys)
+    draws = target.constrain(theta)
     assert np.mean(info.acceptance_rate) > 0.7  # With no warm-up at all.
     merged = {name: np.concatenate(np.asarray(x)) for name, x in draws.items()}
-    assert error_between(merged, reference) < AGREEMENT
+    assert error_between(merged, {k: reference[k] for k in merged}) < AGREEMENT
 
 
 def test_a_diagonal_matrix_is_in_the_order_of_ravel_pytree(post):

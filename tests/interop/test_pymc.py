@@ -8,6 +8,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor.graph import Op
+from scipy import stats
 
 import anygauss as ag
 from anygauss.interop import from_pymc, to_pymc
@@ -83,7 +84,9 @@ def test_draws_are_constrained_and_consistent(post):
 def test_dims_and_coords_reach_arviz(post):
     intercept = post.to_arviz().posterior["intercept"]
     assert intercept.dims == ("chain", "draw", "group")
-    np.testing.assert_equal(intercept.sel(group="c")[0], post.draws["intercept"][:, 2])
+    np.testing.assert_equal(
+        np.ravel(intercept.sel(group="c")), post.draws["intercept"][:, 2]
+    )
 
 
 def test_a_result_can_be_pickled(post):
@@ -124,14 +127,80 @@ def test_a_support_follows_another_variable(interpreted):
         pm.Uniform("low", 0, pm.Exponential("high", 1))
         target, _ = from_pymc()
     high, low = np.array([1.5, -1.0]), np.array([-0.7, 2.0])
-    position = {"high_log__": high, "low_interval__": low}
-    values, gradient = target.value_and_grad(position)
+    theta = {"high_log__": high, "low_interval__": low}
+    values = target.unconstrained_log_density(theta)
     np.testing.assert_allclose(values, models.nested_log_density(high, low))
-    np.testing.assert_allclose(target.log_density(position), values)
-    np.testing.assert_allclose(gradient["high_log__"], 1 - np.exp(high))
-    np.testing.assert_allclose(gradient["low_interval__"], -np.tanh(low / 2))
-    reported = target.postprocess(position)
-    np.testing.assert_allclose(reported["low"], models.nested_low(high, low))
+    position = target.constrain(theta)
+    np.testing.assert_allclose(position["low"], models.nested_low(high, low))
+    np.testing.assert_allclose(target.unconstrain(position)["low_interval__"], low)
+    with pytest.raises(ValueError, match=r"init\['low'\] must lie strictly inside"):
+        ag.fit(target, {"high": 1.0, "low": 2.0})
+    with pytest.raises(ValueError, match=r"'high_log__'.* is not one of .* 'high'"):
+        ag.fit(target, {"high_log__": 1.0, "low_interval__": 2.0})
+
+
+def test_a_result_outlives_set_data_and_predicts(model, post):
+    pm.set_data({"outcome": Y + 1}, model=model)
+    try:
+        data = post.to_arviz(log_likelihood=True)
+    finally:
+        pm.set_data({"outcome": Y}, model=model)
+    draws = post.draws
+    mean = draws["intercept"][:, GROUP] + draws["slope"][:, None] * X
+    expected = stats.norm.logpdf(Y, mean, draws["sigma"][:, None])
+    np.testing.assert_allclose(
+        np.concatenate(data.log_likelihood["y"].values), expected
+    )
+    np.testing.assert_equal(data.observed_data["y"].values, Y)
+
+
+def test_predictions_keep_the_posterior_of_a_prior_that_reads_data(interpreted):
+    with pm.Model():
+        slope = pm.Normal("slope", pm.Data("guess", 0.0), 10)
+        x = pm.Data("x", np.array([1.0, 2.0]))
+        pm.Normal("y", slope * x, 0.01, observed=[3.0, 6.0], shape=x.shape)
+        data = ag.laplace(*from_pymc(), draws=100, proposals=400, rng=0).to_arviz()
+        pm.set_data({"x": [10.0]})
+        new = pm.sample_posterior_predictive(data, predictions=True, progressbar=False)
+    np.testing.assert_allclose(new.predictions["y"], 30, atol=0.3)
+
+
+def test_noise_in_a_deterministic_follows_the_seed(interpreted):
+    with pm.Model():
+        pm.Deterministic("new", pm.Normal.dist(pm.Normal("mu")))
+        adapted = from_pymc()
+    first, again, other = (
+        ag.laplace(*adapted, draws=200, proposals=400, rng=s).draws for s in (1, 1, 2)
+    )
+    np.testing.assert_equal(first, again)
+    noises = [draws["new"] - draws["mu"] for draws in (first, other)]
+    assert stats.kstest(noises[0], "norm").pvalue > 0.001
+    assert abs(np.corrcoef(noises)[0, 1]) < 0.3
+
+
+def test_the_initial_point_may_be_a_kink(interpreted):
+    with pm.Model():
+        source = pm.Normal("source", shape=2)
+        pm.Normal("range", pt.sqrt((source**2).sum()), 1.0, observed=0.5)
+        mode = ag.map_estimate(*from_pymc())
+    assert np.linalg.norm(mode.position["source"]) == pytest.approx(0.25)
+
+
+def test_an_ordered_variable_needs_no_initval(interpreted):
+    with pm.Model():
+        pm.Normal("cuts", shape=2, transform=pm.distributions.transforms.ordered)
+        mode = ag.map_estimate(*from_pymc(), jacobian=True)
+    np.testing.assert_allclose(mode.position["cuts"], np.array([-1, 1]) / np.sqrt(2))
+
+
+def test_a_missing_predictor_is_named(interpreted):
+    with pm.Model():
+        age = pm.Data("age", np.array([1.0, 2.0]))
+        pm.Normal("y", pm.Normal("slope") * age, observed=[1.0, 2.0])
+        adapted = from_pymc()
+        age.set_value(np.array([1.0, np.nan]))
+    with pytest.raises(ValueError, match=r"density of 'y' .* data 'age' holds NaN"):
+        ag.fit(*adapted)
 
 
 def test_an_op_without_a_gradient_is_differenced(interpreted):

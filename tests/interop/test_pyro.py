@@ -1,12 +1,15 @@
 """`from_pyro`."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pyro
 import pyro.distributions as dist
 import pytest
 import torch
 from pyro import poutine
-from pyro.infer import MCMC, NUTS
+from pyro.infer import MCMC, NUTS, Predictive
 from pyro.infer.reparam import LocScaleReparam
 from pyro.nn import PyroModule, PyroSample
 from scipy import stats
@@ -70,9 +73,10 @@ def test_draws_are_constrained_and_consistent(post):
 
 def test_the_density_can_be_vectorised():
     target, init = from_pyro(hierarchical, GROUP, X, y=Y)
-    rows = {name: torch.stack([leaf, leaf + 1]) for name, leaf in init.items()}
-    values = torch.vmap(lambda row: target.log_density(row, *target.args))(rows)
-    assert values[0] == pytest.approx(target.unconstrained_log_density(init))
+    theta = target.unconstrain(init)
+    rows = {name: torch.stack([leaf, leaf + 1]) for name, leaf in theta.items()}
+    values = torch.vmap(target.unconstrained_log_density)(rows)
+    assert values[0] == pytest.approx(target.unconstrained_log_density(theta))
 
 
 def test_a_support_follows_another_site():
@@ -80,7 +84,7 @@ def test_a_support_follows_another_site():
         pyro.sample("low", dist.Uniform(0, pyro.sample("high", dist.Exponential(ONE))))
 
     target, init = from_pyro(nested)
-    value = target.log_density({"high": 1.5 * ONE, "low": -0.7 * ONE})
+    value = target.unconstrained_log_density({"high": 1.5 * ONE, "low": -0.7 * ONE})
     assert value == pytest.approx(models.nested_log_density(1.5, -0.7))
 
     rng = np.random.default_rng(0)
@@ -135,12 +139,71 @@ def test_the_param_store_and_random_state_are_left_alone():
     assert mode.unconstrained["weight"].item() == pytest.approx(-1, abs=1e-2)
 
 
+def test_threads_fit_apart_and_leave_validation_on():
+    def model(y):
+        with pytest.raises(ValueError):
+            torch.distributions.Normal(0.0, -1.0)
+        time.sleep(1e-4)  # Lets another thread in.
+        pyro.sample("y", dist.Normal(pyro.sample("mu", dist.Normal(ZERO, 1)), 1), obs=y)
+
+    def mean(y):
+        post = ag.laplace(*from_pyro(model, y * ONE), draws=100, rng=0)
+        return post.gaussian.mean["mu"].item()
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(mean, [2, 4, 6])) == pytest.approx([1, 2, 3])
+
+
+def test_a_site_may_be_valid_only_away_from_zero():
+    def model():  # A scale that nothing keeps positive.
+        scale = pyro.sample("scale", dist.Normal(10 * ONE, 1)) - 1
+        pyro.sample("y", dist.Normal(0, scale), obs=ONE)
+
+    target, init = from_pyro(model)
+    assert init["scale"] > 1
+    assert target.log_density({"scale": 0.5}) == -np.inf
+    post = ag.laplace(target, init, rng=0)
+    assert post.draws["scale"].mean() == pytest.approx(9.89, abs=0.1)
+
+
+def test_data_may_cut_off_part_of_a_prior():
+    def model():
+        high = pyro.sample("high", dist.LogNormal(ZERO, 1))
+        pyro.sample("y", dist.Uniform(0, high), obs=0.05 * ONE)
+
+    post = ag.fit(*from_pyro(model), rng=0)
+    exact = 0.5 + stats.norm.logsf(np.log(0.05), -1)
+    assert post.log_evidence == pytest.approx(exact, abs=0.03)
+
+
+def test_the_log_likelihood_refuses_data_that_has_changed():
+    def model(y):
+        pyro.sample("y", dist.Normal(pyro.sample("mu", dist.Normal(ZERO, 1)), 1), obs=y)
+
+    y = ONE.clone()
+    post = ag.laplace(*from_pyro(model, y), rng=0)
+    y += 1
+    assert post.to_arviz().observed_data["y"] == 1
+    with pytest.raises(ValueError, match="'y' have changed since the fit"):
+        post.to_arviz(log_likelihood=True)
+
+
+def test_predictive_takes_the_latent_sites(post):
+    group, x = torch.tensor([0, 5]), torch.tensor([-20.0, 20.0])
+    draws = {k: v[:200] for k, v in post.draws.items() if k != "intercept"}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        new = Predictive(hierarchical, draws)(group, x)["y"]
+    mean = post.draws["intercept"][:200, group] + draws["slope"][:, None] * x
+    assert stats.kstest(((new - mean).T / draws["sigma"]).ravel(), "norm").pvalue > 1e-3
+
+
 def test_the_start_is_inside_a_support_that_excludes_zero():
     def model():
         high = pyro.sample("high", dist.HalfNormal(5.0))
         pyro.sample("y", dist.Uniform(0, high), obs=torch.tensor(4.0))
 
-    assert from_pyro(model)[1]["high"].exp() > 4
+    assert from_pyro(model)[1]["high"] > 4
 
 
 @pytest.mark.parametrize("there_at_first", [False, True])

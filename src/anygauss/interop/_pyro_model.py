@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import math
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import reduce
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 import pyro
 import torch
-from torch.distributions import Distribution
 
 from anygauss._backend.protocol import Array
-from anygauss._backend.registry import get_backend
+from anygauss._backend.registry import arrays_in
 from anygauss.interop import _refusals
-from anygauss.interop._pyro_handlers import Constrain, Discover
-from anygauss.interop._starts import candidate_starts
+from anygauss.interop._pyro_handlers import Constrain, Discover, is_failed_check
+from anygauss.interop._starts import radii
+from anygauss.interop._variables import Shapes, Variables
 
-Sites = dict[str, Array]
+# Pyro's handler stack and param store are shared by all threads.
+_ONE_MODEL = threading.RLock()
 
 
 class BoundModel:
@@ -27,60 +30,89 @@ class BoundModel:
         self.model, self.keywords = model, keywords
         # The params that the model made here, and the user's store has never seen.
         self._own: dict[str, dict[str, Any]] = {"params": {}, "constraints": {}}
+        # Global state is saved and restored only for a model that touches it.
+        self._has_params, self._draws_noise = True, True
+        self._device = torch.get_default_device()
+        self._shapes: Shapes = {}  # Of what was last reported.
 
-    def log_density(self, position: Sites, *data: Any) -> Array:
-        """Give the log density of unconstrained sites, Jacobians included."""
-        return sum(self._log_densities(position, data).values())
+    def log_density(self, theta: Variables, *data: Any, jacobian: bool = True) -> Array:
+        """Give the log density of unconstrained sites: -inf where a check fails."""
+        try:
+            return self.checked_log_density(theta, data, jacobian)
+        except ValueError as error:
+            return _one_invalid_row(error, theta).new_full((), -math.inf)
 
-    def report(self, position: Sites, *data: Any) -> Sites:
-        """Give the constrained sites and the deterministic ones."""
-        with _unvalidated():  # Proposals outside the support are reported too.
-            return self._run(Constrain(position), data).reported()
+    def checked_log_density(
+        self, theta: Variables, data: tuple[Any, ...], jacobian: bool
+    ) -> Array:
+        """Give the same, but let a distribution's check raise `ValueError`."""
+        first, *rest = self.run(Constrain(theta), data).terms(jacobian).values()
+        return sum(rest, first)
 
-    def find_start(self, *data: Any) -> Sites:
-        """Check the model's sites, and give a position of finite density."""
-        with _keeping_random_state(), _unvalidated():
-            torch.default_generator.manual_seed(0)  # For params that start at random.
-            found = self._run(Discover(), data)
+    def report(self, theta: Variables, *data: Any) -> Variables:
+        """Give the latent sites and the deterministic ones: NaN where a check fails."""
+        try:
+            sites = self.run(Constrain(theta), data).reported()
+        except ValueError as error:
+            leaf = _one_invalid_row(error, theta)
+            return {k: leaf.new_full(s, math.nan) for k, s in self._shapes.items()}
+        self._shapes = {name: value.shape for name, value in sites.items()}
+        return sites
+
+    def run(self, handler: Constrain, data: tuple[Any, ...]) -> Constrain:
+        """Run the model under a handler, and give that back."""
+        with _ONE_MODEL, ExitStack() as stack:
+            if self._draws_noise:
+                stack.enter_context(self._keeping_random_state())
+            if self._has_params:
+                stack.enter_context(self._keeping_param_store())
+            with handler:
+                self._call(data)
+        return handler
+
+    def arguments(self, data: tuple[Any, ...]) -> dict[Any, Any]:
+        """Give the data by index or keyword."""
+        keys = *range(len(data) - len(self.keywords)), *self.keywords
+        return dict(zip(keys, data, strict=True))
+
+    def discover(self, data: tuple[Any, ...]) -> Discover:
+        """Find the model's sites. Raises `ValueError` if it runs at no position."""
+        tensors = [x for x in arrays_in(data) if isinstance(x, torch.Tensor)]
+        self._device = tensors[0].device if tensors else self._device
+        rng, faults = np.random.default_rng(0), []
+        with _ONE_MODEL, self._keeping_random_state():
+            for radius in radii():
+                found = Discover(radius, rng)
+                try:
+                    self.run(found, data)
+                except _refusals.Refusal:
+                    raise
+                except (ValueError, torch.linalg.LinAlgError) as error:
+                    faults.append(error)
+                else:
+                    break
+            else:
+                named = _refusals.named_arguments(self.model, self.arguments(data))
+                missing = _refusals.with_missing_values(named)
+                where = "any start that was tried"
+                raise _refusals.no_density([], where, missing, str(faults[0]))
         _refusals.refuse_obs_mask(found.sites)
-        if not found.position:
-            raise _refusals.no_latents()
-        zeros = list(found.position.values())
-        dtype = reduce(torch.promote_types, [zero.dtype for zero in zeros])
-        shapes = {name: tuple(zero.shape) for name, zero in found.position.items()}
-        backend, device = get_backend("torch"), zeros[0].device
-        for candidate in candidate_starts(shapes):
-            start = {k: backend.array(x, dtype, device) for k, x in candidate.items()}
-            try:
-                terms = self._log_densities(start, data)
-            except backend.support_errors as error:
-                fault = error
-                continue
-            if faulty := [name for name, term in terms.items() if not term.isfinite()]:
-                fault = _refusals.no_start(faulty)
-                continue
-            self._refuse_randomness(start, data, terms)
-            return start
-        raise fault
+        self._has_params = found.has_params
+        return found
 
-    def _refuse_randomness(self, start: Sites, data: Any, terms: Sites) -> None:
-        # Every run sees the same random state, which hides dropout from later checks.
-        with _keeping_random_state():
-            for device in {"cpu", *(leaf.device for leaf in start.values())}:
-                torch.rand(64, device=device)
-            again = self._log_densities(start, data)
-        if random := [k for k in terms if not torch.isclose(terms[k], again[k])]:
+    def refuse_randomness(self, theta: Variables, data: tuple[Any, ...]) -> None:
+        """Raise `ValueError` if the density differs from run to run, as with dropout."""
+        self._device = next(iter(theta.values())).device
+        with _ONE_MODEL, self._keeping_random_state():
+            self._draws_noise, before = False, self._random_state()
+            first, second = (self.run(Constrain(theta), data).terms(True) for _ in "12")
+            self._draws_noise = not torch.equal(before, self._random_state())
+        if random := [k for k in first if not torch.isclose(first[k], second[k])]:
             raise _refusals.random_density(random)
 
-    def _log_densities(self, position: Sites, data: Any) -> Sites:
-        return self._run(Constrain(position), data).log_densities()
-
-    def _run(self, handler: Constrain, data: Any) -> Constrain:
+    def _call(self, data: tuple[Any, ...]) -> None:
         split = len(data) - len(self.keywords)
-        keywords = dict(zip(self.keywords, data[split:], strict=True))
-        with _keeping_random_state(), self._keeping_param_store(), handler:
-            self.model(*data[:split], **keywords)
-        return handler
+        self.model(*data[:split], **dict(zip(self.keywords, data[split:], strict=True)))
 
     @contextmanager
     def _keeping_param_store(self) -> Iterator[None]:
@@ -92,17 +124,24 @@ class BoundModel:
         for part, own in self._own.items():
             own.update({k: v for k, v in state[part].items() if k not in theirs[part]})
 
+    def _keeping_random_state(self) -> Any:
+        if self._device.type == "cpu":
+            return torch.random.fork_rng([])
+        return torch.random.fork_rng([self._device], device_type=self._device.type)
 
-def _keeping_random_state() -> Any:
-    gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
-    return torch.random.fork_rng(range(gpus))
+    def _random_state(self) -> Array:
+        states = [torch.get_rng_state()]
+        if self._device.type != "cpu":
+            module = torch.get_device_module(self._device)
+            states.append(module.get_rng_state(self._device))
+        return torch.cat(states)
 
 
-@contextmanager
-def _unvalidated() -> Iterator[None]:
-    before = Distribution._validate_args
-    Distribution.set_default_validate_args(False)
-    try:
-        yield
-    finally:
-        Distribution.set_default_validate_args(before)
+def _one_invalid_row(error: ValueError, theta: Variables) -> Array:
+    """Give a leaf of `theta`, if the error says that this one position is impossible."""
+    if not is_failed_check(error):
+        raise error
+    leaf = next(iter(theta.values()))
+    # Under vmap any row may be to blame. There this raises, which asks for a loop.
+    leaf.detach().sum().item()
+    return leaf
