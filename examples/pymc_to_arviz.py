@@ -1,4 +1,4 @@
-"""Fit a PyMC model, and hand the draws to ArviZ with their labels."""
+"""Fit a PyMC model, compare two forms of it in ArviZ, and predict for new data."""
 
 import arviz as az
 import numpy as np
@@ -6,20 +6,33 @@ import pymc as pm
 
 import anygauss as ag
 
-towns = ["Ayr", "Bath", "Cork", "Derry", "Ely"]
-patients = np.array([120, 85, 40, 210, 64])
-recovered = np.array([78, 49, 30, 131, 35])
+rng = np.random.default_rng(0)
+doses = rng.uniform(0, 4, 80)
+effects = rng.normal(1 + 2 * doses, 0.5)
 
-with pm.Model(coords={"town": towns}):
-    mean = pm.Normal("mean", 0, 1.5)
-    spread = pm.LogNormal("spread", -1.5, 0.5)
-    offset = pm.Normal("offset", dims="town")
-    rate = pm.Deterministic(
-        "rate", pm.math.sigmoid(mean + spread * offset), dims="town"
+with pm.Model(coords={"term": ["base", "slope"]}) as model:
+    dose, power = pm.Data("dose", doses), pm.Data("power", 1.0)
+    beta = pm.Normal("beta", 0, 5, dims="term")
+    mean = beta[0] + beta[1] * dose**power
+    pm.Normal(
+        "effect", mean, pm.HalfNormal("sigma"), observed=effects, shape=dose.shape
     )
-    pm.Binomial("recovered", patients, rate, observed=recovered, dims="town")
-    post = ag.fit(*ag.interop.from_pymc(), rng=0)
 
-data = post.to_arviz()
-print(az.summary(data, var_names=["rate"], kind="stats"))
-print(data.posterior.attrs["verdict"])
+target, init = ag.interop.from_pymc(model)
+fits = {}
+for name, value in {"root": 0.5, "linear": 1.0}.items():
+    pm.set_data({"power": value}, model=model)
+    post = ag.fit(target, init, rng=0)
+    fits[name] = post.to_arviz(log_likelihood=True)
+
+print(az.summary(fits["linear"]))
+ranking = az.compare(fits)
+print(ranking)
+
+with model:
+    pm.set_data({"dose": [5.0]})
+    new = pm.sample_posterior_predictive(
+        fits["linear"], predictions=True, random_seed=0
+    )
+predicted = new.predictions["effect"].values
+print(f"effect of a dose of 5: {predicted.mean():.1f} ± {predicted.std():.1f}")

@@ -19,6 +19,7 @@ from pymc import pytensorf
 from pytensor.compile import SharedVariable
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Constant, ancestors, graph_inputs
+from pytensor.graph.replace import clone_replace
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.type import RandomType
 
@@ -125,7 +126,7 @@ class Functions:
             if (transform := model.rvs_to_transforms[rv]) is not None:
                 value = transform.forward(value, *rv.owner.inputs)
             leaves[model.rvs_to_values[rv].name] = value
-        outputs = pytensor.clone_replace(list(leaves.values()), given)
+        outputs = clone_replace(list(leaves.values()), given)
         named = dict(zip(leaves, outputs, strict=True))
         return RowFunction(list(given.values()), named, self.shared, _INTERPRETED)
 
@@ -176,7 +177,7 @@ class RowFunction:
     ) -> None:
         self._inputs, self._names, self._shared = inputs, list(outputs), shared
         stand_ins = {variable: variable.type() for variable in shared}
-        graphs = pytensor.clone_replace(list(outputs.values()), stand_ins)
+        graphs = clone_replace(list(outputs.values()), stand_ins)
         # New generators, so that noise in a Deterministic leaves the model's alone.
         graphs = pytensorf.replace_rng_nodes(graphs) if _is_random(graphs) else graphs
         self._generators = pytensorf.find_rng_nodes(graphs)

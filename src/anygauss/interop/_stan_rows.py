@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 import threading
@@ -39,11 +40,12 @@ class StanRows:
     def values(self, rows: Array, jacobian: bool) -> Array:
         """Give the log densities, `[n]`, with all their constants."""
         values, call = np.empty(len(rows)), self.model.log_density
+        inputs = self._each(rows)
 
         def work(start: int, stop: int) -> None:
             for i in range(start, stop):
                 try:
-                    values[i] = call(rows[i], propto=False, jacobian=jacobian)
+                    values[i] = call(inputs[i], propto=False, jacobian=jacobian)
                 except RuntimeError as error:
                     values[i] = _rejected(error)
 
@@ -54,12 +56,13 @@ class StanRows:
         """Give them with their gradients, `[n, d]`."""
         values, slopes = np.empty(len(rows)), np.empty_like(rows)
         call = self.model.log_density_gradient
+        inputs, outputs = self._each(rows), self._each(slopes)
 
         def work(start: int, stop: int) -> None:
             for i in range(start, stop):
                 try:
                     values[i], _ = call(
-                        rows[i], propto=False, jacobian=jacobian, out=slopes[i]
+                        inputs[i], propto=False, jacobian=jacobian, out=outputs[i]
                     )
                 except RuntimeError as error:
                     values[i], slopes[i] = _rejected(error), 0.0
@@ -109,6 +112,16 @@ class StanRows:
                             known = model.param_constrain(row, include_tp=transformed)
                             draw[: len(known)] = known
         return draws
+
+    def _each(self, rows: Array) -> Any:
+        """Give the rows as views that are cheap to pass.
+
+        BridgeStan's library takes C arrays unchecked, which halves a small model's time.
+        """
+        if not hasattr(self.model, "stanlib"):
+            return rows
+        row = ctypes.c_double * rows.shape[1]
+        return [row.from_buffer(rows, at) for at in range(0, rows.nbytes, rows[0].nbytes)]
 
     def _share(self, kind: str, work: Callable[[int, int], None], count: int) -> None:
         """Split `work(start, stop)` among threads. The split changes no result."""
