@@ -338,6 +338,16 @@ def test_a_diagonal_matrix_is_in_the_order_of_ravel_pytree(post):
     np.testing.assert_allclose(np.diag(to_blackjax(post, dense=True)[1]), expected)
 
 
+def test_the_hand_off_puts_an_angle_in_numpyros_coordinates():
+    adapted = from_numpyro(lambda: numpyro.sample("a", dist.VonMises(2.0, 100.0)))
+    post = ag.laplace(*adapted, rng=0)
+    starts, options = to_numpyro(post, chains=100, rng=0)
+    angles = dist.biject_to(dist.constraints.circular)(starts["a"])
+    assert np.abs(angles - 2).max() < 0.6
+    slope = 1 / (np.pi + 2) + 1 / (np.pi - 2)
+    assert options["inverse_mass_matrix"] == pytest.approx([slope**2 / 100], rel=0.1)
+
+
 def test_a_hand_off_needs_a_fit_on_jax(posterior):
     with pytest.raises(TypeError, match="a fit on jax, but it was made on numpy"):
         to_blackjax(posterior)

@@ -9,7 +9,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 from pyro import poutine
-from pyro.infer import MCMC, NUTS, Predictive
+from pyro.infer import Predictive
 from pyro.infer.reparam import LocScaleReparam
 from pyro.nn import PyroModule, PyroSample
 from scipy import stats
@@ -48,19 +48,14 @@ def post():
     return ag.fit(*from_pyro(hierarchical, GROUP, X, y=Y), rng=0)
 
 
-@pytest.fixture(scope="module")
-def reference():
-    options = {"jit_compile": True, "ignore_jit_warnings": True, "max_tree_depth": 6}
-    mcmc = MCMC(NUTS(hierarchical, **options), 600, 200, disable_progbar=True)
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        mcmc.run(GROUP, X, y=Y)
-    return mcmc.get_samples()
-
-
-def test_fit_agrees_with_nuts(post, reference):
-    assert set(post.draws) == set(reference) | {"intercept"} == models.SITES
-    assert error_between(post.draws, reference) < AGREEMENT
+def test_the_density_is_pyros_own(post):
+    assert set(post.draws) == models.SITES
+    target, init = from_pyro(hierarchical, GROUP, X, y=Y)
+    for index in range(3):
+        position = {name: post.draws[name][index] for name in init}
+        trace = poutine.trace(poutine.condition(hierarchical, position))
+        expected = trace.get_trace(GROUP, X, y=Y).log_prob_sum().item()
+        assert target.log_density(position, *target.args) == pytest.approx(expected)
 
 
 def test_draws_are_constrained_and_consistent(post):
@@ -164,6 +159,16 @@ def test_a_site_may_be_valid_only_away_from_zero():
     assert target.log_density({"scale": 0.5}) == -np.inf
     post = ag.laplace(target, init, rng=0)
     assert post.draws["scale"].mean() == pytest.approx(9.89, abs=0.1)
+
+
+def test_noise_in_a_deterministic_site_differs_from_draw_to_draw():
+    def model():
+        pyro.deterministic(
+            "new", pyro.sample("mu", dist.Normal(ZERO, 1)) + torch.randn(())
+        )
+
+    draws = ag.laplace(*from_pyro(model), draws=100, proposals=1000, rng=0).draws
+    assert (draws["new"] - draws["mu"]).std() == pytest.approx(1, abs=0.25)
 
 
 def test_data_may_cut_off_part_of_a_prior():

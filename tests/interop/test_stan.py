@@ -69,9 +69,7 @@ def test_generated_quantities_follow_the_seed(adapted, post):
         return post.draws["y_new"] - post.draws["mu"]
 
     assert stats.kstest(noise(post), "norm").pvalue > 0.001
-    first, again, other = (
-        noise(ag.laplace(*adapted, draws=200, proposals=2000, rng=s)) for s in (1, 1, 2)
-    )
+    first, again, other = (noise(ag.fit(*adapted, draws=200, rng=s)) for s in (1, 1, 2))
     np.testing.assert_equal(first, again)
     assert abs(np.corrcoef(first, other)[0, 1]) < 0.3
 

@@ -16,7 +16,14 @@ from anygauss._positions.layout import locate
 from anygauss.interop import _refusals
 from anygauss.interop._export import without_data
 from anygauss.interop._starts import Trial, find_start
-from anygauss.interop._variables import ANGLE, Latent, Variables, read_variables, row_of
+from anygauss.interop._variables import (
+    ANGLE,
+    Latent,
+    Variables,
+    Whole,
+    read_variables,
+    row_of,
+)
 
 Args = tuple[Any, ...]
 Completion = Callable[[Export, Variables, bool], Export]
@@ -138,10 +145,13 @@ class Adapter(Target, ABC):
                 " change the model, and adapt it again"
             )
         target = self._plain_target(jacobian, seed)
-        angles = {latent.leaf: ANGLE for latent in self._latents if latent.is_angle}
-        target.constraints = angles or None
-        target.coords, target.dims = dict(self.coords), dict(self.dims)
+        marks: dict[str, Any] = {
+            x.leaf: Whole() for x in self._latents if x.shape != x.leaf_shape
+        }
+        marks |= {x.leaf: ANGLE for x in self._latents if x.is_angle}
+        target.constraints = marks or None
         target.noise, target.executor = self.noise, self.executor
+        target.kernels = self.kernels
         target.batch_size = self.batch_size or target.batch_size
         many = self._has_data_sets()
         args = self._first_args if many else self.args

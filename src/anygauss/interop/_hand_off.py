@@ -17,6 +17,7 @@ from anygauss._errors import import_extra
 from anygauss._positions.layout import type_name
 from anygauss._results.approximation import Approximation
 from anygauss.interop._pymc import model_or_enclosing
+from anygauss.interop._variables import ANGLE
 
 LARGEST_DENSE = 500
 """Past this dimension a product with the matrix outweighs a typical gradient."""
@@ -53,6 +54,7 @@ def to_numpyro(
     """
     jax = import_extra("jax", "numpyro")
     starts, matrix = to_blackjax(post, chains, dense=dense, rng=rng)
+    starts, matrix = _with_angles_as_intervals(post, starts, matrix)
     if chains == 1:  # NumPyro then takes no axis of chains.
         starts = jax.tree.map(lambda leaf: leaf[0], starts)
     return starts, {
@@ -121,6 +123,35 @@ def _inverse_mass_matrix(gaussian: Gaussian, dense: bool | None) -> Array:
         return gaussian.covariance()
     layout = gaussian._static
     return layout.join(layout.match(gaussian.variance, "variance"))
+
+
+def _with_angles_as_intervals(
+    post: Approximation, starts: Tree, matrix: Array
+) -> tuple[Tree, Array]:
+    """Move circular sites to the logits in which NumPyro's samplers have them."""
+    layout, marks = post._layout, post._static.reporter.constraints
+    names = [layout.paths[index][0] for index in layout.parameters]
+    # CircularReparam's site is on the real line already.
+    angles = [
+        name
+        for name, index in zip(names, layout.parameters, strict=True)
+        if marks[index] is ANGLE and not str(name).endswith("_unwrapped")
+    ]
+    if not angles:
+        return starts, matrix
+
+    def logit(angle: Array) -> Array:
+        turned = np.mod(np.asarray(angle) / (2 * math.pi) + 0.5, 1).clip(1e-6, 1 - 1e-6)
+        return np.log(turned / (1 - turned))
+
+    draws, starts = post.gaussian.sample(1000, rng=0), dict(starts)
+    stretch = {name: np.ones(draws[name].shape[1:]) for name in names}
+    for name in angles:
+        starts[name] = layout.ops.array(logit(starts[name]))
+        stretch[name] = logit(draws[name]).std(0) / np.asarray(draws[name]).std(0)
+    scale = np.concatenate([np.ravel(stretch[name]) for name in names])
+    factors = np.outer(scale, scale) if matrix.ndim == 2 else scale**2
+    return starts, matrix * layout.ops.array(factors)
 
 
 def _order_in(model: Any, position: Tree) -> Array:

@@ -19,6 +19,7 @@ from numpyro.distributions import (
 from numpyro.infer import util
 
 from anygauss._backend.protocol import Array
+from anygauss._positions.skeleton import is_data
 from anygauss.interop import _refusals
 from anygauss.interop._variables import Latent, Variables
 
@@ -120,16 +121,11 @@ class BoundModel:
 
 
 class Survey(NamedTuple):
-    """A bound model, and its sites.
-
-    Attributes:
-        circular: The angles that NumPyro's own samplers map to an interval.
-    """
+    """A bound model, and its sites."""
 
     bound: BoundModel
     latents: list[Latent]
     derived: list[str]
-    circular: list[str]
 
 
 def survey(model: Callable[..., Any], arguments: dict[Any, Any]) -> Survey:
@@ -150,7 +146,7 @@ def survey(model: Callable[..., Any], arguments: dict[Any, Any]) -> Survey:
 
 
 def _survey(bound: BoundModel) -> Survey:
-    found = Survey(bound, [], [], [])
+    found = Survey(bound, [], [])
     leaves, structure = jax.tree.flatten([bound.arguments[key] for key in bound.traced])
     arrays = {index: leaf for index, leaf in enumerate(leaves) if is_data(leaf)}
 
@@ -166,22 +162,13 @@ def _survey(bound: BoundModel) -> Survey:
                 found.derived.append(name)
             if _is_latent(site):
                 support, shape = site["fn"].support, jnp.shape(site["value"])
-                if circular := _is_circular(support):
-                    found.circular.append(name)
-                is_angle = circular or _is_unwrapped(name, sites)
+                is_angle = _is_circular(support) or _is_unwrapped(name, sites)
                 free = tuple(biject_to(support).inverse_shape(shape))
                 found.latents.append(Latent(name, shape, name, free, is_angle))
 
     jax.eval_shape(look, arrays)
     bound.angles = frozenset(x.name for x in found.latents if x.is_angle)
     return found
-
-
-def is_data(leaf: object) -> bool:
-    """Say whether a leaf of `args` is one that a fit may trace."""
-    if isinstance(leaf, np.ndarray):
-        return leaf.dtype.kind in "biufc"
-    return isinstance(leaf, jax.Array | float | np.floating)
 
 
 def _fresh(value: Any, original: Any) -> Any:

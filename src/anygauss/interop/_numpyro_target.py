@@ -13,10 +13,10 @@ import numpy as np
 
 from anygauss._backend.protocol import Array, Shape, Tree
 from anygauss._density.target import Target
+from anygauss._positions.skeleton import compute
 from anygauss.interop import _refusals
 from anygauss.interop._adapter import Adapter, Args, Completion
 from anygauss.interop._export import Exporter, Groups, without_data
-from anygauss.interop._jax_program import Program
 from anygauss.interop._numpyro_model import survey
 from anygauss.interop._starts import Trial
 from anygauss.interop._variables import Variables
@@ -35,9 +35,9 @@ class NumPyroTarget(Adapter):
         data = tuple(arguments[key] for key in found.bound.traced)
         dtype = jax.dtypes.canonicalize_dtype(float)
         super().__init__(found.latents, found.derived, "jax", dtype, args=data)
-        self._probe: Program | None = self._trace_probe(data)
+        self._probe: Any = self._stage_probe(data)
         self._theta = self._choose_start()
-        self.init: Variables = self._in_order(self._probe(self._theta)[2])
+        self.init: Variables = self._in_order(self._run(self._probe, self._theta)[2])
         self._probe = None  # It holds the data as it was.
 
     def _constrain(self, theta: Variables, args: Args) -> Variables:
@@ -54,19 +54,19 @@ class NumPyroTarget(Adapter):
         return (bound.log_density if jacobian else bound.log_joint)(theta, *args)
 
     def _attempt(self, args: Args) -> Callable[[Variables], Trial]:
-        probe = self._probe or self._trace_probe(args)
+        probe = self._probe or self._stage_probe(args)
 
         def attempt(theta: Variables) -> Trial:
-            if not probe.is_concrete:  # Under the caller's jit, nothing can be read.
+            if self._library.is_tracing():  # Under the caller's jit, nothing is known.
                 return Trial(0.0, {})
             theta = {name: np.asarray(x, self._dtype) for name, x in theta.items()}
-            value, gradient, _ = jax.device_get(probe(theta))
+            value, gradient, _ = jax.device_get(self._run(probe, theta))
             return Trial(float(value), gradient)
 
         return attempt
 
     def _faulty_terms(self, theta: Variables, args: Args) -> list[str]:
-        terms = Program(lambda theta: self._bound.terms(theta, *args), theta)(theta)
+        terms = self._over(lambda x, _: self._bound.terms(x, *args), theta, (), args)
         return [name for name, term in terms.items() if not np.isfinite(term)]
 
     def _named_data(self, args: Args) -> dict[str, Any]:
@@ -78,17 +78,18 @@ class NumPyroTarget(Adapter):
         return Target(density, args=self.args, postprocess=bound.report)
 
     def _completion(self) -> Completion:
-        theta, args = self._theta, self.args
-        program = Program(lambda theta: self._bound.observations(theta, *args), theta)
-        if not program.is_concrete:
+        if self._library.is_tracing():
             return without_data("a fit under jax.jit")
+        library, theta = self._library, self._theta
+        # A trace has its own copy of the data, whatever becomes of the user's.
+        staged = library.stage(lambda x: self._bound.observations(x, *self.args), theta)
 
         def data() -> Groups:
-            return {"observed_data": jax.device_get(program(theta)[0])}
+            return {"observed_data": jax.device_get(self._run(staged, theta)[0])}
 
         def pointwise(draws: Variables) -> Variables:
             draws = {name: np.asarray(x, self._dtype) for name, x in draws.items()}
-            return jax.device_get(program.over_rows(lambda pair: pair[1], draws))
+            return jax.device_get(library.call(_pointwise, None, staged, draws))
 
         return Exporter(data, pointwise)
 
@@ -107,7 +108,7 @@ class NumPyroTarget(Adapter):
     def _wrapped(self, theta: Variables) -> Variables:
         if not self._bound.angles:
             return theta
-        return jax.jit(super()._wrapped)(theta)
+        return compute(self._library, super()._wrapped, theta)
 
     def _over(
         self,
@@ -121,9 +122,9 @@ class NumPyroTarget(Adapter):
 
         for _ in lead:
             mapped = jax.vmap(mapped)
-        return Program(mapped, variables)(variables)
+        return compute(self._library, mapped, variables)
 
-    def _trace_probe(self, args: Args) -> Program:
+    def _stage_probe(self, args: Args) -> Any:
         """Trace the one program that a start needs: density, gradient and sites."""
 
         def probe(theta: Variables) -> tuple[Array, Variables, Variables]:
@@ -132,7 +133,18 @@ class NumPyroTarget(Adapter):
             return value, gradient, self._bound.constrain(theta, *args)
 
         zeros = {x.leaf: np.zeros(x.leaf_shape, self._dtype) for x in self._latents}
-        return Program(probe, zeros)
+        return self._library.stage(probe, zeros)
+
+    def _run(self, staged: Any, theta: Variables) -> Any:
+        return self._library.call(_at_one, None, staged, theta)
 
     def _in_order(self, position: Variables) -> Variables:
         return {latent.name: position[latent.name] for latent in self._latents}
+
+
+def _at_one(_: None, staged: Any, theta: Variables) -> Any:
+    return staged(theta)
+
+
+def _pointwise(_: None, observations: Any, draws: Variables) -> Variables:
+    return jax.lax.map(lambda theta: observations(theta)[1], draws)

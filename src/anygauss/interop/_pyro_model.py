@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -49,10 +50,11 @@ class BoundModel:
         first, *rest = self.run(Constrain(theta), data).terms(jacobian).values()
         return sum(rest, first)
 
-    def report(self, theta: Variables, *data: Any) -> Variables:
+    def report(self, theta: Variables, *data: Any, seed: int = 0) -> Variables:
         """Give the latent sites and the deterministic ones: NaN where a check fails."""
         try:
-            sites = self.run(Constrain(theta), data).reported()
+            with self._own_noise(theta, seed):
+                sites = self.run(Constrain(theta), data).reported()
         except ValueError as error:
             leaf = _one_invalid_row(error, theta)
             return {k: leaf.new_full(s, math.nan) for k, s in self._shapes.items()}
@@ -123,6 +125,20 @@ class BoundModel:
             yield
         for part, own in self._own.items():
             own.update({k: v for k, v in state[part].items() if k not in theirs[part]})
+
+    @contextmanager
+    def _own_noise(self, theta: Variables, seed: int) -> Iterator[None]:
+        """Give any noise in deterministic sites a seed of its own for each position."""
+        if not self._draws_noise:
+            yield
+            return
+        for leaf in theta.values():
+            seed = zlib.crc32(leaf.numpy(force=True).tobytes(), seed % 2**32)
+        with _ONE_MODEL, self._keeping_random_state():
+            torch.default_generator.manual_seed(seed)
+            if self._device.type != "cpu":
+                torch.get_device_module(self._device).manual_seed(seed)
+            yield
 
     def _keeping_random_state(self) -> Any:
         if self._device.type == "cpu":

@@ -89,7 +89,8 @@ class PyroTarget(Adapter):
 
     def _plain_target(self, jacobian: bool, seed: int) -> Target:
         density = partial(self._bound.log_density, jacobian=jacobian)
-        return Target(density, args=self.args, postprocess=self._bound.report)
+        report = partial(self._bound.report, seed=seed)
+        return Target(density, args=self.args, postprocess=report)
 
     @torch.no_grad()
     def _completion(self) -> Completion:

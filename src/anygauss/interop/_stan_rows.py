@@ -121,7 +121,9 @@ class StanRows:
         if not hasattr(self.model, "stanlib"):
             return rows
         row = ctypes.c_double * rows.shape[1]
-        return [row.from_buffer(rows, at) for at in range(0, rows.nbytes, rows[0].nbytes)]
+        return [
+            row.from_buffer(rows, at) for at in range(0, rows.nbytes, rows[0].nbytes)
+        ]
 
     def _share(self, kind: str, work: Callable[[int, int], None], count: int) -> None:
         """Split `work(start, stop)` among threads. The split changes no result."""

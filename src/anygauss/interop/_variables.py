@@ -10,6 +10,7 @@ import numpy as np
 
 from anygauss._backend.protocol import Array, Backend, Shape
 from anygauss._positions.bounds import periodic
+from anygauss._positions.constraints import Real
 from anygauss._positions.layout import locate, type_name
 
 Variables = dict[str, Array]
@@ -17,6 +18,12 @@ Shapes = dict[str, Shape]
 
 ANGLE = periodic(-math.pi, math.pi)
 """The turn in which every one of the libraries puts its angles."""
+
+
+class Whole(Real):
+    """Marks a leaf whose elements are not its variable's, so a concern names none."""
+
+    axes = 1
 
 
 class Latent(NamedTuple):
