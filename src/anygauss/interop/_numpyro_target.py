@@ -13,13 +13,17 @@ import numpy as np
 
 from anygauss._backend.protocol import Array, Shape, Tree
 from anygauss._density.target import Target
-from anygauss._positions.skeleton import compute
 from anygauss.interop import _refusals
 from anygauss.interop._adapter import Adapter, Args, Completion
 from anygauss.interop._export import Exporter, Groups, without_data
 from anygauss.interop._numpyro_model import survey
 from anygauss.interop._starts import Trial
 from anygauss.interop._variables import Variables
+
+# These programs run a few times each, so compiling is all that they cost.
+_QUICKLY: dict[str, Any] = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):
+    _QUICKLY["xla_cpu_use_fusion_emitters"] = False
 
 
 class NumPyroTarget(Adapter):
@@ -108,7 +112,7 @@ class NumPyroTarget(Adapter):
     def _wrapped(self, theta: Variables) -> Variables:
         if not self._bound.angles:
             return theta
-        return compute(self._library, super()._wrapped, theta)
+        return self._over(lambda x, _: Adapter._wrapped(self, x), theta, (), ())
 
     def _over(
         self,
@@ -122,7 +126,9 @@ class NumPyroTarget(Adapter):
 
         for _ in lead:
             mapped = jax.vmap(mapped)
-        return compute(self._library, mapped, variables)
+        if self._library.is_tracing() or not self._is_concrete(variables, args):
+            return mapped(variables)
+        return self._run(self._library.stage(mapped, variables), variables)
 
     def _stage_probe(self, args: Args) -> Any:
         """Trace the one program that a start needs: density, gradient and sites."""
@@ -136,14 +142,17 @@ class NumPyroTarget(Adapter):
         return self._library.stage(probe, zeros)
 
     def _run(self, staged: Any, theta: Variables) -> Any:
-        return self._library.call(_at_one, None, staged, theta)
+        return (_at_one if self._library.is_tracing() else _quickly)(staged, theta)
 
     def _in_order(self, position: Variables) -> Variables:
         return {latent.name: position[latent.name] for latent in self._latents}
 
 
-def _at_one(_: None, staged: Any, theta: Variables) -> Any:
+def _at_one(staged: Any, theta: Variables) -> Any:
     return staged(theta)
+
+
+_quickly = jax.jit(_at_one, compiler_options=_QUICKLY)
 
 
 def _pointwise(_: None, observations: Any, draws: Variables) -> Variables:
