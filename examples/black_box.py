@@ -28,6 +28,6 @@ post = ag.fit(target, first, draws=2000, rng=1)  # More draws from the same fit.
 
 table = post.summary().to_pandas()
 print(table)
-print(f"log evidence: {post.log_evidence:.2f} ± {post.log_evidence_se:.2f}")
+print(f"log evidence: {post.log_evidence:.3f} ± {post.log_evidence_se:.3f}")
 print(f"{post.evaluations.rows} calls. {post.verdict}")
 figure = post.plot(kind="pairs")  # figure.savefig("corner.png") would keep it.

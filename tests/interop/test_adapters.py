@@ -61,6 +61,13 @@ def in_pymc(y):
     return ag.interop.from_pymc(pm.observe(model, {"visits": y}))
 
 
+@pytest.fixture(autouse=True)
+def interpreted():
+    """Spare PyMC's model a compiler, which would take most of its time."""
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        yield
+
+
 @pytest.fixture(params=[in_numpyro, in_pymc, in_pyro])
 def adapt(request):
     return request.param
@@ -136,8 +143,7 @@ def test_a_bad_start_is_blamed_on_its_variable(adapt, change, message):
 
 @pytest.mark.filterwarnings("ignore:Out-of-support values")
 def test_a_missing_value_is_blamed_on_its_variable(adapt):
-    interpreted = pytensor.config.change_flags(mode="FAST_COMPILE")
-    with interpreted, pytest.raises(ValueError, match=r"holds NaN") as error:
+    with pytest.raises(ValueError, match=r"holds NaN") as error:
         adapt(np.where(Y < 0, np.nan, Y))
     assert "'visits'" in str(error.value)
 

@@ -30,16 +30,15 @@ def convert(export: Export, coords: Any, dims: Any, attributes: dict[str, Any]) 
         data = arviz.from_dict(export.groups, **labels)
     constants = export.groups.get("constant_data", {})
     if scalars := [name for name, value in constants.items() if not np.ndim(value)]:
-        _restore_scalars(data, scalars, constants)
+        _restore_scalars(data["constant_data"], scalars)
     data.posterior.attrs.update(attributes)
     return data
 
 
-def _restore_scalars(data: Any, names: list[str], constants: dict[str, Any]) -> None:
+def _restore_scalars(group: Any, names: list[str]) -> None:
     """Undo ArviZ's axis of length 1, with which PyMC would take a scalar to be new."""
-    group = data["constant_data"]
     for name in names:
         axes = list(group[name].dims)
-        group[name] = (), constants[name]
+        group[name] = group[name].squeeze(drop=True)
         for axis in axes:
             del group[axis]
