@@ -254,7 +254,9 @@ def test_scan_reparam_and_params():
 def test_the_start_is_inside_a_support_that_excludes_zero():
     def model():
         high = numpyro.sample("high", dist.HalfNormal(5))
-        numpyro.sample("y", dist.Uniform(0, high, validate_args=True), obs=4.0)
+        numpyro.sample(
+            "y", dist.Uniform(0, high, validate_args=True), obs=jnp.array(4.0)
+        )
 
     assert from_numpyro(model)[1]["high"] > 4
 
