@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 import secrets
-import threading
-import tracemalloc
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -16,14 +14,14 @@ import array_api_extra as xpx
 import numpy as np
 import optree
 
+from anygauss._backend.memory import peak_bytes
+
 Array: TypeAlias = Any
 Tree: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 Path: TypeAlias = tuple[Hashable, ...]
 Distribution: TypeAlias = Literal["normal", "uniform"]
 State = TypeVar("State")
-
-_MEASURING = threading.RLock()
 
 
 class Backend(ABC):
@@ -244,17 +242,7 @@ class Backend(ABC):
 
         A library that does not compile calls it, once. This default sees NumPy's arrays.
         """
-        with _MEASURING:
-            ours = not tracemalloc.is_tracing()
-            if ours:
-                tracemalloc.start()
-            try:
-                before, _ = tracemalloc.get_traced_memory()
-                staged(rows)
-                return tracemalloc.get_traced_memory()[1] - before
-            finally:
-                if ours:
-                    tracemalloc.stop()
+        return peak_bytes(lambda: staged(rows))
 
     def call(self, function: Callable[..., Any], static: Hashable, *inputs: Any) -> Any:
         """Compute `function(static, *inputs)`, compiled once if the library compiles.

@@ -40,6 +40,8 @@ class DataSets:
         """Give the log densities, `[sets, n]`."""
         return self._map(lambda rows, theta: (rows.values(theta),), theta)[0]
 
+    values_together = values
+
     def values_and_gradients(self, theta: Array) -> Any:
         """Give them with their gradients."""
         if self.model.value_and_grad is None:

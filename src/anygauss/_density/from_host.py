@@ -40,7 +40,9 @@ class Converting:
         """See `Source`."""
         return self._convert(self.source.values, theta)
 
-    values_together = values
+    def values_together(self, theta: Array) -> ValueAndGrad:
+        """See `Source`."""
+        return self._convert(self.source.values_together, theta)
 
     def gradients(self, theta: Array) -> ValueAndGrad:
         """See `Source`."""
@@ -91,11 +93,6 @@ class Padding(Source):
         self._one_program = (
             self.rows.value_and_grad is not None and not self.traits.own_gradient
         )
-
-    def values_together(self, theta: Array) -> ValueAndGrad:
-        if not self.traits.batched:
-            return self.values(theta)
-        return ValueAndGrad(*self._evaluate(TOGETHER, theta))
 
     def _evaluate(self, request: str, theta: Array) -> tuple[Array, ...]:
         rows, program, size = len(theta), request, self._narrow

@@ -48,6 +48,8 @@ class Rows:
         (values,) = self._map(self._value, parameters, lambda _: [()])
         return values if log_jacobian is None else values + log_jacobian
 
+    values_together = values
+
     def values_and_gradients(self, theta: Array) -> tuple[Array, Array]:
         """Give them with their gradients, the user's or else autodiff's."""
         if self.model.value_and_grad is None:

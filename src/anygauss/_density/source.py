@@ -12,7 +12,7 @@ from anygauss._backend.protocol import Array, Shape
 from anygauss._density.differences import central_differences
 from anygauss._density.ledger import Ledger
 
-_FEW_ROWS = 8
+_FEW_ROWS = 4
 """So many are evaluated at once before the density's appetite is known."""
 
 
@@ -100,8 +100,7 @@ class Source:
 
     def values_together(self, theta: Array) -> ValueAndGrad:
         """Give them from one call of a batched density, for `check_rows` rows."""
-        traced = self.ops.backend.compiles and self.traits.batched
-        return ValueAndGrad(*self._evaluate(TOGETHER if traced else VALUES, theta))
+        return ValueAndGrad(*self._evaluate(TOGETHER if self.traits.batched else VALUES, theta))
 
     def gradients(self, theta: Array) -> ValueAndGrad:
         """Give them with the user's gradients, or autodiff's."""
@@ -157,11 +156,12 @@ class Source:
         if request != GRADIENTS or traits.own_gradient:
             function = partial(backend.evaluate, function)
         rows, sets = theta.shape[-2], math.prod(theta.shape[:-2])
-        if request == TOGETHER:
-            return function(theta)
-        if traits.batch_size is None and rows > 1 and self.ledger.forgiving:
+        unmeasured = traits.batch_size is None and request != TOGETHER
+        if unmeasured and rows * sets > _FEW_ROWS and rows > 1 and self.ledger.forgiving:
             return self._measuring(request, function, theta)
         size = max(1, (traits.batch_size or _FEW_ROWS) // sets)
+        if request == TOGETHER and (backend.compiles or not traits.batch_size):
+            size = rows  # The checks must see how the user's function treats these very rows.
         if rows <= size:
             return function(theta)
         if not self.batch_shape:

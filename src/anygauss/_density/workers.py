@@ -38,6 +38,8 @@ class Workers:
         """Give the log densities, `[n]`."""
         return self._spread(theta, False)[0]
 
+    values_together = values
+
     def values_and_gradients(self, theta: Array) -> Any:
         """Give them with the user's gradients."""
         return self._spread(theta, True)

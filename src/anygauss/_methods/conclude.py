@@ -53,7 +53,8 @@ def package(
 ) -> Approximation:
     """Wrap an outcome, as arrays of the user's library."""
     target, lowered = prepared.original, prepared.lowered
-    outcome = prepared.ops.receive(outcome, ops_of(outcome.gaussian.mean))
+    with prepared.backend.scope(prepared.ops.device):
+        outcome = prepared.ops.receive(outcome, ops_of(outcome.gaussian.mean))
     reporter, data = Reporter.of(
         prepared.layout, prepared.model, prepared.target.batched, varies
     )

@@ -24,7 +24,7 @@ from anygauss._results.approximation import Approximation
 from anygauss._results.origin import Earlier
 
 DENSE_UP_TO, DEFAULT_RANK = 400, 10
-DEFAULT_DRAWS, DEFAULT_ESS_SHARE = 1000, 0.4
+DEFAULT_ESS_SHARE = 0.4
 
 
 def fit(
@@ -35,7 +35,7 @@ def fit(
     paths: int = 4,
     jitter: float = 2.0,
     rank: int | None = None,
-    draws: int | None = None,
+    draws: int = 1000,
     proposals: int | None = None,
     min_ess: float | None = None,
     max_evaluations: int | None = None,
@@ -57,8 +57,7 @@ def fit(
         jitter: How far around, in each unconstrained coordinate.
         rank: The covariance's directions beyond its diagonal. By default all of them
             up to 400 dimensions, and 10 above.
-        draws: How many draws to give: by default 1000, or 2.5 × a `min_ess` above that.
-            With 0, it stops at the Gaussians.
+        draws: How many draws to give. With 0, it stops at the Gaussians.
         proposals: How many to resample them from: by default 4 × `draws`, or 400.
         min_ess: The effective sample size, bulk and tail, that every unconstrained
             coordinate of the draws should reach. By default 0.4 × `draws`.
@@ -141,16 +140,13 @@ def read_settings(
         rank = dim if dim <= DENSE_UP_TO else DEFAULT_RANK
     if min_ess is not None:
         min_ess = magnitude("min_ess", min_ess, zero=True)
-    if draws is None:
-        many = min_ess is not None and min_ess > DEFAULT_DRAWS
-        draws = math.ceil(min_ess / DEFAULT_ESS_SHARE) if many else DEFAULT_DRAWS
     sampling = options.sampling(prepared, draws, proposals, limit, sets)
     if min_ess is None:
         min_ess = DEFAULT_ESS_SHARE * sampling.draws
     elif min_ess > sampling.draws > 0:
         raise ValueError(
             f"min_ess is {min_ess:g}, more than {sampling.draws} draws can have."
-            f" Write draws={math.ceil(min_ess / DEFAULT_ESS_SHARE)}, or leave draws out."
+            f" Write draws={math.ceil(min_ess / DEFAULT_ESS_SHARE)}."
         )
     spread = options.spread(prepared, paths, jitter)
     return Settings(

@@ -41,7 +41,7 @@ def fit_many(
     paths: int = 4,
     jitter: float = 2.0,
     rank: int | None = None,
-    draws: int | None = None,
+    draws: int = 1000,
     proposals: int | None = None,
     min_ess: float | None = None,
     max_evaluations: int | None = None,

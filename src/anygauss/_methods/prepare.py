@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import secrets
+import zlib
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -272,6 +272,11 @@ def _report_seed(rng: Any) -> int:
     """Seed what an adapter's draws report. A generator is read, and not advanced."""
     if isinstance(rng, Integral):
         return int(rng) % 2**32
+    if rng is None:
+        return secrets.randbits(32)
+    if is_array(rng):  # A key.
+        backend = backend_of(rng)
+        return backend.host_seed(rng) % 2**32 if backend.is_concrete(rng) else 0
     if isinstance(rng, np.random.Generator):
-        return int(copy.deepcopy(rng).integers(2**32))
-    return secrets.randbits(32)
+        return zlib.crc32(repr(rng.bit_generator.state).encode())
+    return zlib.crc32(bytes(rng.get_state().tolist())) if hasattr(rng, "get_state") else 0
