@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,9 +12,16 @@ from anygauss._backend.ops import host_ops
 from anygauss._backend.protocol import Array
 from anygauss._chains import flow
 from anygauss._chains.flow import Layer
-from anygauss._chains.hubs import MOST_HUBS_EACH, Edges, Family, families_of, find_edges
-from anygauss._chains.metric import fit_metric, misfit
+from anygauss._chains.hubs import (
+    Edges,
+    Family,
+    families_of,
+    find_edges,
+    score_errors,
+)
+from anygauss._chains.metric import NEARLY_NORMAL, fit_metric, misfit, nonlinearity
 from anygauss._chains.regression import Children, Fitted, fit_children, follows_hub
+from anygauss._distributions.factored import Factored
 
 Gradients = Callable[[Array], Array]
 """The target's gradients at `[n, d]` rows."""
@@ -32,6 +40,15 @@ _GAIN = 0.07
 
 _FAINT = 3.0
 """The t statistic at which a known hub gains a child. A false one does little harm."""
+
+_FEW_DIMENSIONS = 100
+"""Up to here, a basis for all the coordinates is cheap enough to try on a guess."""
+
+_MOST_COUPLED_HUBS = 4
+"""Two Gaussian processes, each with an amplitude and a length scale."""
+
+_HUB_STEP = 0.05
+"""In sds: so short that the change it makes is a derivative."""
 
 _COUPLED_ERROR = 0.05
 """With a smaller error, the children are independent enough given their hubs."""
@@ -62,6 +79,8 @@ def learn_layers(
         The layers, and the `[n, d]` draws and scores taken back through them.
     """
     ops, layers = host_ops(), tuple[Layer, ...]()
+    if nonlinearity(draws, scores) < NEARLY_NORMAL**2:
+        return layers, draws, scores
     chosen = np.unique(np.linspace(0, len(draws) - 1, _MOST_DRAWS).astype(int))
     held_out = np.arange(len(chosen)) // 8 % 4 == 0  # Neighbours may be copies.
     fitting, judging = chosen[~held_out], chosen[held_out]
@@ -83,7 +102,7 @@ def learn_layers(
         edges, best = find_edges(draws[chosen], scores[chosen], gaussian), None
         # Each layer, and each richer form of it, must repay the time that it adds to a step.
         for layer in _candidates(
-            draws[fitting], scores[fitting], edges, pulled_gradients
+            draws[fitting], scores[fitting], edges, gaussian, pulled_gradients
         ):
             pulled = flow.invert_layers(ops, (layer,), draws, scores)
             after, fitted = judge(*pulled)
@@ -97,37 +116,41 @@ def learn_layers(
 
 
 def _candidates(
-    draws: Array, scores: Array, edges: Edges, gradients: Gradients
+    draws: Array, scores: Array, edges: Edges, gaussian: Factored, gradients: Gradients
 ) -> list[Layer]:
     """Make layers, the plainest first: for one hub each, for several, for coupled children."""
-    if not edges:
-        return []
     groups = _by_main_hubs(draws, scores, edges)
-    layers = [_assemble(draws, groups)]
-    found = {hub for hubs in edges.values() for hub, _ in hubs}
-    if (
-        not groups
-        or any(len(hubs) > 1 for hubs in edges.values())
-        or len(found) > len(groups)
-    ):
-        richer = [_independent(draws, scores, family) for family in families_of(edges)]
-        layers.append(_assemble(draws, richer))
-        groups = richer if len(found) <= MOST_HUBS_EACH or not groups else groups
-    hubs = np.unique(np.concatenate([group.hubs.ravel() for group in groups]))
-    poor = [
-        np.median(g.fitted.error) > _COUPLED_ERROR and len(np.unique(g.hubs[:, 0])) == 1
-        for g in groups
-    ]
-    if any(poor) and draws.shape[1] <= _MOST_COUPLED:
-        taken, mixed = set(hubs), []
-        for group, is_poor in zip(groups, poor, strict=True):
-            block = sorted({*group.children, *group.parents} - taken)
-            if is_poor and len(block) > 1:
-                mixed.append(_coupled(draws, scores, np.array(block), group, gradients))
-                taken.update(block)
-            else:
-                mixed.append(group)
-        layers.append(_assemble(draws, mixed))
+    layers, dim = [_assemble(draws, groups)], draws.shape[1]
+    counts = Counter(hub for hubs in edges.values() for hub, _ in hubs)
+    if len(counts) > len(groups) or any(len(hubs) > 1 for hubs in edges.values()):
+        layers.append(
+            _assemble(
+                draws, [_independent(draws, scores, f) for f in families_of(edges)]
+            )
+        )
+
+    poor = [g for g in groups if np.median(g.fitted.error) > _COUPLED_ERROR]
+    if (poor and dim <= _MOST_COUPLED) or (not groups and 1 < dim <= _FEW_DIMENSIONS):
+        # Coupling hides hubs and children alike, so the Gaussian's errors name more hubs.
+        errors = score_errors(draws, scores, gaussian)
+        odd = [j for j in np.argsort(-errors) if errors[j] > 3 * np.median(errors)] or [
+            np.argmax(errors)
+        ]
+        many = [hub for hub, count in counts.most_common() if count > 2]
+        hubs = list(dict.fromkeys([*many, *odd]))[
+            : min(_MOST_COUPLED_HUBS, (dim + 2) // 4 or 1)
+        ]
+        sound = [g for g in groups if not any(g is other for other in poor)]
+        block = set(range(dim))
+        if dim > _FEW_DIMENSIONS and sum(len(g.children) for g in poor) < dim / 4:
+            block = {j for g in poor for j in (*g.children, *g.parents)}
+        block -= {
+            *hubs,
+            *(j for g in sound for j in (*g.children, *g.parents, g.hubs[0, 0])),
+        }
+        if block:
+            coupled = _coupled(draws, scores, np.array(sorted(block)), hubs, gradients)
+            layers.append(_assemble(draws, [coupled, *sound]))
     return [layer for layer in layers if layer is not None]
 
 
@@ -175,47 +198,49 @@ def _independent(draws: Array, scores: Array, family: Family) -> _Group:
     children = Children(
         (centred[:, own] / sd[own]).T, (scores[:, own] * sd[own]).T, hubs
     )
-    fitted, parents = fit_children(children, family.slopes, centred / sd, own)
+    # Scales that act on one child multiply, so their powers are alike if they are near.
+    ratios = family.slopes / np.maximum(
+        np.abs(family.slopes).max(axis=1, keepdims=True), 1e-300
+    )
+    slopes = np.where(np.abs(ratios) > 0.5, np.sign(ratios), ratios)
+    fitted, parents = fit_children(children, slopes, centred / sd, own)
     return _Group(own, family.hubs, np.array(parents, int), sd[own], fitted)
 
 
 def _coupled(
-    draws: Array, scores: Array, block: Array, group: _Group, gradients: Gradients
+    draws: Array, scores: Array, block: Array, hubs: list[int], gradients: Gradients
 ) -> _Group:
-    """Fit a block along the directions that are independent at every value of its hub.
+    """Fit a block along the directions that are independent at every value of its hubs.
 
     In a random walk, a spline or a Gaussian process the precision is a matrix, A + u²B.
     The generalised eigenvectors of two values of it make all of them diagonal.
     """
     mean, sd = draws.mean(axis=0), np.maximum(draws.std(axis=0), 1e-150)
-    counts = np.bincount(group.hubs.ravel())
-    main = group.hubs[0, 0]
-    hubs = [
-        main,
-        *(h for h in np.argsort(-counts)[:MOST_HUBS_EACH] if counts[h] and h != main),
-    ]
     steps = 0.3 / np.maximum(scores[:, block].std(axis=0), 1 / sd[block])
 
-    def precision(shift: float) -> Array:
+    def precision(hub: int | None) -> Array:
         points = np.tile(mean, (len(block) + 1, 1))
-        points[:, main] += shift * sd[main]
+        if hub is not None:
+            points[:, hub] += _HUB_STEP * sd[hub]
         points[np.arange(len(block)), block] += steps
         found = gradients(points)[:, block]
         matrix = np.nan_to_num((found[-1] - found[:-1]) * steps)
         return (matrix + matrix.T) / 2
 
-    low, high = precision(-0.25), precision(0.25)
-    values, vectors = np.linalg.eigh(low + high)
+    central = precision(None)
+    values, vectors = np.linalg.eigh(central)
     root = vectors / np.sqrt(np.maximum(np.abs(values), 1e-12))
-    changes, turn = np.linalg.eigh(root.T @ (high - low) @ root)
+    changes = np.array([root.T @ (precision(hub) - central) @ root for hub in hubs])
+    # Squares keep the hubs' effects from cancelling, and unequal weights from tying.
+    weights = 0.8 ** np.arange(len(hubs))[:, None, None]
+    _, turn = np.linalg.eigh(np.sum(weights * changes @ changes, axis=0))
+    slopes = np.vecdot(turn, changes @ turn, axis=-2).T / (_HUB_STEP * sd[hubs])
     basis, centred = (root @ turn).T * steps, draws - mean
     x = np.linalg.solve(basis.T, centred[:, block].T)
     spread = np.maximum(x.std(axis=1, keepdims=True), 1e-150)
     basis = basis * spread
 
     each = np.broadcast_to(centred[:, hubs], (len(block), len(draws), len(hubs)))
-    slopes = np.zeros((len(block), len(hubs)))
-    slopes[:, 0] = np.where(changes < 0, -1, 1)
     outside = np.setdiff1d(np.arange(len(mean)), block)
     children = Children(x / spread, basis @ scores[:, block].T, each)
     fitted, parents = fit_children(
@@ -231,7 +256,12 @@ def _assemble(draws: Array, groups: list[_Group]) -> Layer | None:
     dim, mean, sd = draws.shape[1], draws.mean(axis=0), draws.std(axis=0)
     coupled = [g.children for g in groups if g.unit.ndim == 2]
     turned = np.concatenate([np.zeros(0, int), *coupled])
-    groups = [g for g in groups if not np.isin(g.parents, turned).any()]
+    groups = [
+        g for g in groups if not np.isin([*g.parents, *g.hubs.ravel()], turned).any()
+    ]
+    groups = [
+        g for g in groups if g.unit.ndim == 2 or not np.isin(g.children, turned).all()
+    ]
     if not groups:
         return None
     inputs = np.unique(

@@ -8,6 +8,7 @@ predicts at one end of the hub, and smaller at the other.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -41,22 +42,37 @@ Edges = dict[int, list[tuple[int, float]]]
 """Each child's hubs, in the order found, with its slopes in them."""
 
 
+def score_errors(draws: Array, scores: Array, gaussian: Factored) -> Array:
+    """Give the variance of the Gaussian's error in each whitened score.
+
+    A hub's score holds its children's squares, so its error is among the largest.
+    """
+    return np.var(
+        factored.whiten_gradient(gaussian, scores) + factored.whiten(gaussian, draws),
+        axis=0,
+    )
+
+
 def find_edges(draws: Array, scores: Array, gaussian: Factored) -> Edges:
     """Read the hierarchies off `[n, d]` draws and scores, given the Gaussian that fits them."""
     rows, dim = draws.shape
     z = factored.whiten(gaussian, draws)
     predicted = factored.stretch(gaussian, z, -0.5) / gaussian.scale
-    # A bounded stand-in for the log of their ratio.
-    excess = (scores**2 - predicted**2) / np.maximum(scores**2 + predicted**2, 1e-300)
+    # A bounded stand-in for the log of their ratio, which is quiet where both are small.
+    total = scores**2 + predicted**2
+    excess = (scores**2 - predicted**2) / (
+        total + 0.1 * np.median(total, axis=0) + 1e-300
+    )
     sd = np.maximum(draws.std(axis=0), 1e-300)
-    x, excess = _standardised(draws), _standardised(excess)
-    excess = _standardised(
-        excess - x * np.mean(excess * x, axis=0)
-    )  # Skew is not a hub.
+    x, excess = (draws - draws.mean(axis=0)) / sd, excess - excess.mean(axis=0)
+    excess -= x * np.mean(excess * x, axis=0)  # Skew is not a hub.
+    excess /= np.maximum(
+        excess.std(axis=0), 0.2
+    )  # Nor is a pattern in errors that are tiny.
 
-    # A hub's score holds its children's squares, so a Gaussian predicts it worst.
-    errors = np.var(factored.whiten_gradient(gaussian, scores) + z, axis=0)
-    candidates = np.argsort(-errors)[: max(_MOST_PAIRS // dim, 8)]
+    candidates = np.argsort(-score_errors(draws, scores, gaussian))[
+        : max(_MOST_PAIRS // dim, 8)
+    ]
     x = x[:, candidates]
     links, among = x.T @ excess / rows, x.T @ x / rows
     is_child, is_hub = np.zeros(dim, bool), np.zeros(dim, bool)
@@ -91,6 +107,27 @@ def find_edges(draws: Array, scores: Array, gaussian: Factored) -> Edges:
         # Whatever goes with this hub must now explain something that it does not.
         along = among[:, best : best + 1] / left[best]
         links, among = links - along * links[best], among - along * among[best]
+
+    # Children with a scale each often share another, too faint to show in any one of them.
+    sizes = Counter(hubs[0][0] for hubs in edges.values())
+    lonely = [child for child, hubs in edges.items() if sizes[hubs[0][0]] <= 2]
+    if len(lonely) > 2:
+        signs = np.sign([edges[child][0][1] for child in lonely])
+        pooled = (
+            links[:, lonely]
+            @ signs
+            * math.sqrt(rows / len(lonely))
+            * ~is_child[candidates]
+        )
+        if abs(pooled[best := int(np.argmax(np.abs(pooled)))]) > EDGE_Z:
+            for child in lonely:
+                if all(hub != candidates[best] for hub, _ in edges[child]):
+                    edges[child].append(
+                        (
+                            int(candidates[best]),
+                            np.sign(pooled[best]) * edges[child][0][1],
+                        )
+                    )
     return edges
 
 
@@ -113,8 +150,3 @@ def families_of(edges: Edges) -> list[Family]:
         hubs, slopes = np.moveaxis(np.array(padded), -1, 0)
         families.append(Family(np.array(children), hubs.astype(int), slopes))
     return families
-
-
-def _standardised(columns: Array) -> Array:
-    centred = columns - columns.mean(axis=0)
-    return centred / np.maximum(centred.std(axis=0), math.sqrt(np.finfo(float).tiny))

@@ -59,7 +59,7 @@ def fit_metric(draws: Array, scores: Array, most: int = MOST_DIRECTIONS) -> Fact
             x, g = x @ basis, g @ basis
 
     # What is not normal acts as noise, and the more so the fewer draws each direction has.
-    ridge = (1e-10 + 0.1 * noise * min(dim / rows, 1) ** 2) * np.eye(x.shape[1])
+    ridge = (1e-6 + 0.1 * noise * min(dim / rows, 1) ** 2) * np.eye(x.shape[1])
     values, vectors = np.linalg.eigh(g.T @ g / rows + ridge)
     root = vectors * np.sqrt(np.maximum(values, 1e-12))
     inner, turn = np.linalg.eigh(root.T @ (x.T @ x / rows + ridge) @ root)

@@ -73,7 +73,6 @@ def fit_children(
     few, parents = children.take(trial), list[int]()
     # A scale is an sd, a variance or a precision, so its power is ±2 or ±1.
     ratios = slopes / np.maximum(np.abs(slopes).max(axis=1, keepdims=True), 1e-300)
-    ratios = np.where(np.abs(ratios) > 0.5, np.sign(ratios), ratios)
     power, crossed = 2, True
 
     def attempt(parents: list[int], power: int, crossed: bool) -> tuple[float, Array]:

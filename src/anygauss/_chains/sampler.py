@@ -12,7 +12,8 @@ from anygauss._backend.protocol import Array
 from anygauss._chains.adaptation import Chains, OutOfBudget, adapt, advance, learn
 from anygauss._chains.diagnostics import Diagnostics, diagnose
 from anygauss._chains.history import History
-from anygauss._density.problem import Problem
+from anygauss._density.problem import Problem, log_densities
+from anygauss._density.quiet import quietly
 from anygauss._tuning import DIVERGENT_SHARE, LEAST_ESS, WINDOW
 
 _SHORTEST_JUDGED = 50
@@ -60,6 +61,8 @@ def _warm_up(problem: Problem, chains: Chains) -> None:
 def sample(problem: Problem, chains: Chains, goal: Goal) -> Ending:
     """Go on to the goal. While it is far off, learn again from ever longer windows."""
     _warm_up(problem, chains)
+    if runaways(problem, chains).any():
+        return Ending.RUNAWAY
     ledger = problem.ledger
     judged = max(goal.each, _SHORTEST_JUDGED)
     needed = max(goal.min_ess * judged / goal.each, LEAST_ESS)
@@ -79,18 +82,18 @@ def sample(problem: Problem, chains: Chains, goal: Goal) -> Ending:
             if shortfall <= 1 and not (diverging and chains.acceptance < 0.95):
                 return Ending.REACHED
 
-        if runaways(chains).any():
+        if runaways(problem, chains).any():
             return Ending.RUNAWAY
         if (
             ledger.limit is not None
             and taken > before
             and ledger.rows > ledger.limit / 5
         ):
-            # Learning may yet gain a factor of a few, but not more.
+            # Learning may yet gain a factor of ten, but not more.
             projected = (
                 (ledger.rows - rows) / (taken - before) * taken * (shortfall - 1)
             )
-            if projected > 4 * (ledger.limit - ledger.rows):
+            if projected > 10 * (ledger.limit - ledger.rows):
                 return Ending.HOPELESS
         # What has been kept is given up only while it is a small part of what is needed.
         ripe = taken >= 3 * chains.window
@@ -149,7 +152,7 @@ def _least_ess(draws: Array) -> float:
 
 def _learn_again(problem: Problem, chains: Chains, transitions: int) -> None:
     """Learn from the last transitions, and from as many older rows as the dimension needs."""
-    rows = max(transitions * len(chains.state.z), problem.dim + 32)
+    rows = max(transitions * len(chains.state.z), 3 * problem.dim // 2)
     chains.lessons = chains.lessons.latest(rows)
     learn(problem, chains)
 
@@ -167,10 +170,27 @@ def _settle(problem: Problem, chains: Chains) -> None:
     chains.settled = True
 
 
-def runaways(chains: Chains) -> Array:
-    """Mark the coordinates whose spread has more than doubled, three lessons in a row."""
-    spreads = np.array(chains.spreads[-4:])
+def runaways(problem: Problem, chains: Chains) -> Array:
+    """Mark the coordinates along which the posterior seems to have no end.
+
+    Either their spread has more than doubled, three lessons in a row; or, for the one
+    that has grown most, the density is no lower a billion times further out.
+    """
+    spreads, draws = np.array(chains.spreads[-4:]), chains.lessons.draws
     growing = np.all(spreads[1:] > 2 * spreads[:-1], axis=0) & (
         spreads[-1] > 30 * spreads[0]
     )
-    return growing & (len(chains.spreads) > 4)
+    growing &= len(chains.spreads) > 4
+    growth = np.ptp(draws, axis=0) / np.maximum(chains.spreads[0], 1e-300)
+    if (
+        growth[widest := int(np.argmax(growth))] > 20
+    ):  # A normal's range is 5 times that spread.
+        ends = draws[[np.argmin(draws[:, widest]), np.argmax(draws[:, widest])]]
+        far = ends.copy()
+        far[:, widest] += 1e9 * (ends[:, widest] - ends[::-1, widest])
+        with quietly():
+            near, beyond = problem.run_from_host(
+                log_densities, None, np.concatenate([ends, far])
+            ).reshape(2, 2)
+        growing[widest] |= np.any(beyond > near - 1)
+    return growing

@@ -150,6 +150,11 @@ class Problem:
         return state
 
 
+def log_densities(problem: Problem, _: None, theta: Array) -> Array:
+    """Evaluate rows: the kernel by which a driver asks for values."""
+    return problem.density(theta)
+
+
 class _Program(NamedTuple):
     """All of a kernel's call that is not an array."""
 

@@ -100,7 +100,9 @@ class Source:
 
     def values_together(self, theta: Array) -> ValueAndGrad:
         """Give them from one call of a batched density, for `check_rows` rows."""
-        return ValueAndGrad(*self._evaluate(TOGETHER if self.traits.batched else VALUES, theta))
+        return ValueAndGrad(
+            *self._evaluate(TOGETHER if self.traits.batched else VALUES, theta)
+        )
 
     def gradients(self, theta: Array) -> ValueAndGrad:
         """Give them with the user's gradients, or autodiff's."""
@@ -157,7 +159,12 @@ class Source:
             function = partial(backend.evaluate, function)
         rows, sets = theta.shape[-2], math.prod(theta.shape[:-2])
         unmeasured = traits.batch_size is None and request != TOGETHER
-        if unmeasured and rows * sets > _FEW_ROWS and rows > 1 and self.ledger.forgiving:
+        if (
+            unmeasured
+            and rows * sets > _FEW_ROWS
+            and rows > 1
+            and self.ledger.forgiving
+        ):
             return self._measuring(request, function, theta)
         size = max(1, (traits.batch_size or _FEW_ROWS) // sets)
         if request == TOGETHER and (backend.compiles or not traits.batch_size):

@@ -128,7 +128,7 @@ def run_chains(
         doubt(
             ConcernKind.IMPROPER,
             True,
-            np.any([sampler.runaways(c) for c in groups], axis=0),
+            np.any([sampler.runaways(problem, c) for c in groups], axis=0),
         )
     if ending is not Ending.REACHED or short:
         slow = ~(found.ess >= wanted.min_ess)

@@ -93,6 +93,12 @@ def refine(
                 (step.nonlinearity > _BEYOND_WEIGHTS)
                 & (roughly_right | (state.rounds > 1))
             )
+        # Along a ridge that never falls, the frame would grow until it overflowed.
+        endless = (
+            xp.max(xp.abs(trial.root) / scale[..., None, :], axis=(-2, -1))
+            > ops.eps**-0.7
+        )
+        slow = slow | endless
         done = xp.where(accepted, arrived(step) | slow | hopeless, stuck)
         # Until a frame has been accepted, the step is `shrinkage`. Each retry takes one more.
         retreat = xp.where(best.elbo > -math.inf, state.damping / 3, state.damping + 1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from anygauss._backend.ops import Ops, tree_map
 from anygauss._backend.protocol import Array
-from anygauss._density.problem import Problem
+from anygauss._density.problem import Problem, log_densities
 from anygauss._density.quiet import quietly
 from anygauss._distributions import factored
 from anygauss._distributions.factored import Factored
@@ -28,6 +28,7 @@ from anygauss._fit.mean_field import mean_field
 from anygauss._inference import modes
 from anygauss._inference.mixture import Mixture, allocate, single
 from anygauss._inference.modes import Ends
+from anygauss._inference.outcome import ConcernKind
 from anygauss._inference.starts import mirrored
 from anygauss._optimize import lbfgs
 from anygauss._optimize.convergence import climb
@@ -80,6 +81,8 @@ def find_modes(
         Component(first.peak, first.candidate),
     )
     seen = [own]
+    if first.outcome.concerns & ConcernKind.IMPROPER:
+        return Modes(seen, True, False)
     if not own.candidate.log_ratio_variance < POOR_FIT:
         seen, survey = _from_better_start(problem, settings, first, init)
     quiet_rounds = 0
@@ -161,7 +164,7 @@ def _from_better_start(
         return [Component(peak, best)], first.survey
 
     if peak.status[0] == Status.MAX_ITERATIONS:
-        value = problem.run_from_host(values, None, best.gaussian.mean[None])
+        value = problem.run_from_host(log_densities, None, best.gaussian.mean[None])
         peak = peak._replace(position=best.gaussian.mean[None], value=value)
     inputs = (
         single(host, best.gaussian),
@@ -188,11 +191,6 @@ def _from_better_start(
     ):
         seen = [Component(first.peak, own)]
     return seen + others, first.survey._replace(wide=survey.wide, unseen=survey.unseen)
-
-
-def values(problem: Problem, _: None, theta: Array) -> Array:
-    """Give log densities, as a kernel."""
-    return problem.density(theta)
 
 
 def _refine_rivals(
@@ -232,8 +230,16 @@ def _weighty(host: Ops, components: list[Component]) -> list[Component]:
         g, elbo, variance = component.candidate
         # An ELBO understates its mode's mass, by about half the log ratios' variance.
         light = not elbo + min(variance / 2, 3.0) >= best - NEGLIGIBLE
+        # Climbs that were cut short may all be on one ridge, which no Gaussian fits.
+        vague = (
+            component.peak.status[0] != Status.CONVERGED
+            and variance > POOR_FIT
+            and elbo < best
+        )
         if not (
-            light or any(_alike(host, g, other.candidate.gaussian) for other in kept)
+            light
+            or vague
+            or any(_alike(host, g, other.candidate.gaussian) for other in kept)
         ):
             kept.append(component)
     return sorted(kept or components[:1], key=lambda c: -float(c.candidate.elbo))

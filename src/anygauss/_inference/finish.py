@@ -104,15 +104,21 @@ def best_of(problem: Problem, paths: PathRecord) -> Outcome:
     )
     outcome = Outcome(gaussian, elbo, paths, zero, zero, nobody)
     flat = (paths.status == int(Status.FLAT)) | (paths.elbo == -math.inf)
+    ridge = hazards.degenerate(problem, gaussian)
+    ignored = xp.all(flat, axis=-1)
+    widest = gaussian.scale == xp.max(gaussian.scale, axis=-1, keepdims=True)
+    improper = (ignored | xp.any(ridge, axis=-1)) & (elbo > -math.inf)
     outcome = outcome.doubted(
-        ops, xp.all(flat, axis=-1) & (elbo > -math.inf), ConcernKind.IMPROPER
+        ops, improper, ConcernKind.IMPROPER, ridge | (widest & ignored[..., None])
     )
     coarse = hazards.unresolved(problem, gaussian)
     outcome = outcome.doubted(
-        ops, xp.any(coarse, axis=-1), ConcernKind.RESOLUTION, coarse
+        ops, xp.any(coarse, axis=-1) & ~improper, ConcernKind.RESOLUTION, coarse
     )
     # Weights that are mostly rounding would look equal, and so perfect.
-    outcome = outcome.doubted(ops, problem.density.noise(elbo) > 0.5, ConcernKind.NOISE)
+    outcome = outcome.doubted(
+        ops, (problem.density.noise(elbo) > 0.5) & ~improper, ConcernKind.NOISE
+    )
     return outcome.failed(ops, elbo == -math.inf, Status.NO_APPROXIMATION)
 
 

@@ -25,6 +25,18 @@ def unresolved(problem: Problem, gaussian: Factored) -> Array:
     return sd < 3 * ops.eps * problem.xp.abs(gaussian.mean)
 
 
+def degenerate(problem: Problem, gaussian: Factored) -> Array:
+    """Mark the coordinates of a direction that is longer than the dtype can hold against the rest.
+
+    A Gaussian grows so along a ridge that never falls, as of parameters that are not identified.
+    """
+    ops = problem.ops
+    ratio = problem.xp.sqrt(
+        factored.variance(ops, gaussian)
+    ) / factored.conditional_scale(ops, gaussian)
+    return ratio > ops.eps**-0.6
+
+
 def cut_by_rounding(problem: Problem, _: None, draws: Array) -> Array:
     """Mark the coordinates whose `[..., n, d]` draws run level up to an overflow.
 

@@ -121,11 +121,14 @@ def find_peaks(problem: Problem, settings: Settings, starts: Array) -> Peaks:
     return Peaks(*(field[0, ...] for field in peaks)) if settings.single else peaks
 
 
-def group(problem: Problem, points: Array, values: Array, priority: Array) -> Array:
+def group(
+    problem: Problem, points: Array, values: Array, priority: Array, exact: bool = True
+) -> Array:
     """Give each of `[..., n]` points the index of the one that stands for its mode.
 
     That is the point of highest priority from which no valley separates it. Points of
-    priority -inf take no part, and get -1.
+    priority -inf take no part, and get -1. Between `exact` modes, any sag is a valley. Other
+    points may lie on a heavy tail, which sags too, so the density must dip below both.
     """
     ops, xp, density = problem.ops, problem.xp, problem.density
     fractions, index = ops.array(_WAYPOINTS), ops.arange(values.shape[-1])
@@ -144,6 +147,8 @@ def group(problem: Problem, points: Array, values: Array, priority: Array) -> Ar
         chord = (
             value[..., None, None] + fractions * (values - value[..., None])[..., None]
         )
+        if not exact:
+            chord = xp.minimum(values, value[..., None])[..., None]
         joined = xp.all(found > chord - 0.2 - 8 * density.noise(chord), axis=-1)
         return xp.where(unclaimed & (joined | itself), leader[..., None], cluster_ids)
 

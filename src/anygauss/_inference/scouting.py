@@ -23,8 +23,9 @@ from anygauss._optimize import lbfgs
 from anygauss._optimize.convergence import climb
 from anygauss._tuning import NEGLIGIBLE, PROBE_RAYS, PROBE_WIDTHS
 
-# In the Gaussian's own units, a like mode is a few steps from anywhere in its basin.
-_STOPPING = lbfgs.Stopping(max_iterations=40, tolerance=0.1)
+# In the Gaussian's own units, a like mode is a few steps from anywhere in its basin. A
+# looser tolerance would take points along a curved ridge for modes.
+_STOPPING = lbfgs.Stopping(max_iterations=40, tolerance=0.01)
 
 
 class Leads(NamedTuple):
@@ -214,7 +215,9 @@ def rivals(problem: Problem, mixture: Mixture, own: Ends, others: Ends) -> Ends:
         ranked = xp.where(possible, others.value, -math.inf)
         first = xp.where(own.value > -math.inf, math.inf, own.value)
         priority = xp.concat([first, ranked], axis=-1)
-        cluster_ids = modes.group(problem, both.position, both.value, priority)
+        cluster_ids = modes.group(
+            problem, both.position, both.value, priority, exact=False
+        )
         return (cluster_ids == ops.arange(cluster_ids.shape[-1]))[..., known:]
 
     kept = problem.when(xp.any(possible, axis=-1), distinct, possible)

@@ -10,11 +10,10 @@ import numpy as np
 
 from anygauss._arguments import magnitude
 from anygauss._backend.protocol import Tree
-from anygauss._density.problem import Problem
+from anygauss._density.problem import Problem, log_densities
 from anygauss._density.target import Target
 from anygauss._fit import driver
 from anygauss._fit.first_pass import Settings, first_pass
-from anygauss._fit.search import values
 from anygauss._fit.weights import Wanted
 from anygauss._methods import options
 from anygauss._methods.conclude import conclude
@@ -179,7 +178,7 @@ def _resumed(
 def _require_same_density(problem: Problem, earlier: Earlier) -> None:
     problem.density.turns = problem.ops.receive(earlier.turns, problem.host)
     peak = earlier.progress.modes.components[0].peak
-    value = problem.run_from_host(values, None, peak.position)
+    value = problem.run_from_host(log_densities, None, peak.position)
     slack = 1e-6 + 100 * float(problem.density.noise(problem.ops.array(peak.value[0])))
     if np.isfinite(peak.value[0]) and not abs(value[0] - peak.value[0]) < slack:
         raise ValueError(
