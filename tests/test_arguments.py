@@ -109,7 +109,11 @@ def test_a_start_outside_its_constraint_names_the_path():
 
 
 @each_approximation
-def test_init_is_no_approximation(method, posterior):
+def test_only_fit_goes_on_from_an_approximation(method, posterior):
+    if method.func is ag.fit:
+        with pytest.raises(ValueError, match="another target"):
+            method(lambda p: -(p["beta"] ** 2).sum() - p["sigma"] ** 2, posterior)
+        return
     with pytest.raises(TypeError, match="init"):
         method(never_called, posterior)
 

@@ -7,19 +7,30 @@ import anygauss as ag
 from tests.support import assert_close, three_normals
 
 
-def test_the_draws_are_one_chain_with_the_verdict(posterior):
+def test_draws_from_weights_are_four_chains_with_the_verdict(posterior):
     group = posterior.to_arviz().posterior
-    assert_close({name: group[name].values[0] for name in group}, posterior.draws, 0)
+    assert group["sigma"].shape == (4, 250)
+    ours, theirs = (
+        posterior.draws["sigma"].argsort(),
+        group["sigma"].values.argsort(axis=None),
+    )
+    assert_close(
+        group["beta"].values.reshape(-1, 2)[theirs], posterior.draws["beta"][ours], 0
+    )
     assert group["sigma"].dims == ("chain", "draw")
     assert group.attrs["pareto_k"] == posterior.pareto_k
-    assert group.attrs["importance_ess"] == posterior.ess
+    assert group.attrs["importance_ess"] == pytest.approx(
+        ag.psis(posterior.weighted.log_weights).ess
+    )
     assert group.attrs["reliable"] == 1
 
 
 def test_coords_and_dims_label_the_axes(posterior):
     data = posterior.to_arviz(coords={"term": ["age", "dose"]}, dims={"beta": ["term"]})
     dose = data.posterior["beta"].sel(term="dose")
-    assert_close(dose.values[0], posterior.draws["beta"][:, 1], 0)
+    assert_close(
+        np.sort(dose.values, axis=None), np.sort(posterior.draws["beta"][:, 1]), 0
+    )
 
 
 def test_dims_for_an_unknown_name_are_refused(posterior):

@@ -53,6 +53,7 @@ def test_the_counts_are_the_rows_asked(eager, method):
     counts = method(target, eager.array([1.9, -3.0])).evaluations
     assert counts.density == sum(map(len, recorder.density_rows))
     assert counts.gradient == sum(map(len, recorder.gradient_rows))
+    assert counts.rows == counts.density + counts.gradient
     rows = np.concatenate(recorder.density_rows + recorder.gradient_rows)
     # A gradient too large to square is of no use either.
     with np.errstate(over="ignore"):
@@ -71,6 +72,7 @@ def test_a_differenced_gradient_counts_once():
     recorder = Recorder(NUMPY)
     counts = ag.map_estimate(recorder.target(), np.full(5, -2.0)).evaluations
     rows = sum(map(len, recorder.density_rows)) - counts.density
+    assert counts.rows == rows + counts.density
     # It takes 2d + 1 rows, and a few more while its steps are being chosen.
     assert 11 * counts.gradient <= rows < 22 * counts.gradient
 
@@ -85,7 +87,7 @@ def test_compiled_counts_are_the_rows_asked():
     target = ag.Target(log_density, args=three_normals(JAX).args, batched=True)
     counts = ag.laplace(target, JAX.array([0, 0, 0]), draws=100, rng=0).evaluations
     jax.effects_barrier()
-    assert counts.density + counts.gradient == sum(asked)
+    assert counts.density + counts.gradient <= counts.rows == sum(asked)
 
 
 @each_method

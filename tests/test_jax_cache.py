@@ -1,5 +1,6 @@
 """Compiled programs are reused whenever they can be, and never when they are stale."""
 
+import argparse
 import gc
 import weakref
 from dataclasses import dataclass
@@ -15,7 +16,6 @@ import pytest
 
 import anygauss as ag
 from anygauss import constraints
-from anygauss_backends import _jax_cache
 from tests.support import (
     JAX,
     MEAN,
@@ -137,6 +137,27 @@ def global_read_by_an_operator():
     return lambda x: data[0], partial(setattr, module, "data")
 
 
+def namespace_of_the_standard_library():
+    options = argparse.Namespace()
+    return lambda x: options.data, partial(setattr, options, "data")
+
+
+def behind_the_users_own_jit():
+    state = {}
+    return jax.jit(lambda x: state["data"] + 0 * x), partial(state.__setitem__, "data")
+
+
+def body_of_a_scan():
+    state = {}
+
+    def body(carry, _):
+        return state["data"] + 0 * carry, None
+
+    return lambda x: jax.lax.scan(body, x, length=2)[0], partial(
+        state.__setitem__, "data"
+    )
+
+
 def default_argument():
     data = np.zeros(())
     return lambda x, data=data: data + 0.0, data.fill
@@ -174,6 +195,9 @@ def field_of_an_equinox_module():
         attribute_of_a_module,
         module_held_by_an_object,
         global_read_by_an_operator,
+        namespace_of_the_standard_library,
+        behind_the_users_own_jit,
+        body_of_a_scan,
         default_argument,
         keyword_of_a_partial,
         field_of_an_equinox_module,
@@ -266,14 +290,50 @@ def test_an_object_that_caches_on_first_use_compiles_once(compilations):
     assert compilations == []
 
 
-def test_the_cache_lets_go_of_old_data():
-    def evaluate(static, function):
-        return function()
-
-    references = []
-    for value in range(_jax_cache.MOST_PROGRAMS + 8):
-        data = np.full((), float(value))
-        assert _jax_cache.call(evaluate, None, lambda data=data: data + 0.0) == value
-        references.append(weakref.ref(data))
+def test_the_cache_holds_no_data():
+    data = np.arange(3.0)
+    reference = weakref.ref(data)
+    assert value_seen(lambda x, data=data: (data + 0 * x).sum()) == pytest.approx(3)
+    del data
     gc.collect()
-    assert [reference() for reference in references[:8]] == [None] * 8
+    assert reference() is None
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("kernels", ["host", "device"])
+def test_an_array_refilled_in_place_is_seen_in_single_precision(dtype, kernels):
+    y = np.ones(30, dtype)
+    with jax.enable_x64(False):
+        target = ag.Target(lambda mu: -jnp.sum((mu - y) ** 2), kernels=kernels)
+        for value in 1, 5:
+            y[:] = value
+            assert ag.map_estimate(target, jnp.zeros(())).position == pytest.approx(
+                value, abs=1e-3
+            )
+
+
+def test_new_closed_over_data_compiles_nothing(compilations):
+    for value in 1.0, 2.0:
+        compilations.clear()
+        data = np.full(2, value)
+        assert value_seen(lambda x, data=data: (data + 0 * x).sum()) == pytest.approx(
+            2 * value
+        )
+    assert compilations == []
+
+
+@pytest.mark.parametrize("chosen", [None, "bfloat16"])
+def test_products_are_exact_unless_the_user_chose_otherwise(chosen):
+    def fit(design):
+        return ag.laplace(
+            ag.Target(lambda b, x: -((x @ b) ** 2).sum(), args=design),
+            jnp.zeros(2),
+            draws=0,
+            rng=0,
+        )
+
+    with jax.default_matmul_precision(chosen):
+        lines = str(jax.make_jaxpr(fit)(jnp.ones((3, 2)))).splitlines()
+    precisions = [line for line in lines if "precision=" in line]
+    assert sum("dot_general" in line for line in lines) == len(precisions) > 0
+    assert {"HIGHEST" in line for line in precisions} == {chosen is None}

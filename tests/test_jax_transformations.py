@@ -62,10 +62,10 @@ def test_map_estimate_under_jit_and_vmap():
 
 
 @may_be_unreliable
-def test_jit_changes_no_draw():
+def test_jit_changes_no_draw_of_kernels_on_the_device():
     def draws(key):
         return APPROXIMATIONS["laplace"](
-            three_normals(JAX), jnp.zeros(3), rng=key
+            three_normals(JAX, kernels="device"), jnp.zeros(3), rng=key
         ).draws
 
     key = jax.random.key(3)

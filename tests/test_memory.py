@@ -45,13 +45,35 @@ def log_likelihood(x, y):
 def test_a_million_data_rows_are_met_by_few_positions_at_once(eager, place):
     sizes = []
 
-    def cheap(x, y):  # It holds the data, but is spared the time of reading it.
+    def watched(x, y):
         sizes.append(len(x))
-        return log_likelihood(x, y[:10])
+        return log_likelihood(x, y)
 
-    ag.fit(place(cheap, eager.array(np.zeros(MILLION))), eager.array([1]), rng=0)
-    # Ten float64 temporaries of [positions, data rows] must fit in 4 GB.
-    assert 10 * 8 * max(sizes) * MILLION < 4e9
+    gaussian = ag.Gaussian.diagonal(eager.array([0]), 1e-3)
+    ag.importance(place(watched, eager.array(np.zeros(MILLION))), gaussian, 40, rng=0)
+    # Ten float64 temporaries of [positions, data rows] must fit in 2 GB.
+    assert 10 * 8 * max(sizes) * MILLION < 2e9
+
+
+def test_batches_follow_what_the_density_allocates_and_not_its_data(library):
+    def largest_batch(points):
+        sizes, grid = [], library.array(np.linspace(0, 1, points))
+
+        def kernel_sum(x):  # It builds a matrix far larger than its data.
+            if library is not JAX:
+                sizes.append(len(x))
+            distances = (grid[:, None] - grid) * x[:, :, None]
+            return -library.xp.exp(distances).sum((-2, -1))
+
+        target = ag.Target(kernel_sum, batched=True)
+        gaussian = ag.Gaussian.diagonal(library.array([0]), 1.0)
+        if library is JAX:
+            weigh = jax.jit(lambda g: ag.importance(target, g, 200, rng=0))
+            return weigh.lower(gaussian).compile().memory_analysis().temp_size_in_bytes
+        ag.importance(target, gaussian, 40, rng=0)
+        return 3 * 8 * points**2 * max(sizes)
+
+    assert largest_batch(1500) < 5e8
 
 
 def test_the_peak_is_far_below_proposals_times_data():

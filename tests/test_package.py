@@ -11,15 +11,15 @@ from tests.support import run_python
 
 EXPORTS = """
     AnyGaussError Approximation ConvergenceWarning Evaluations Gaussian Mode
-    NoApproximationError NotPositiveDefiniteError PSIS Paths Status Summary Target
+    Concern ConcernKind NoApproximationError NotPositiveDefiniteError PSIS Paths Status Summary Target
     UnreliableWarning Weighted advi constraints fit fit_many importance interop laplace
     map_estimate pathfinder psis
 """
 CONSTRAINTS = """
     Constraint correlation_cholesky fixed greater_than interval less_than ordered
-    positive positive_definite positive_ordered real simplex zero_sum
+    periodic positive positive_definite positive_ordered real simplex zero_sum
 """
-ADAPTERS = "from_numpyro from_pymc from_pyro"
+ADAPTERS = "from_bambi from_numpyro from_pymc from_pyro from_stan from_torch"
 
 
 @pytest.mark.parametrize(

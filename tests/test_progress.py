@@ -50,7 +50,7 @@ def test_a_bar_counts_the_evaluations_and_changes_nothing(target, method, capsys
     shown = method(target, np.zeros(3), progress=True)
     out, err = capsys.readouterr()
     assert out == ""
-    assert f"{method.func.__name__}: {sum(shown.evaluations[:2])} evaluations" in err
+    assert f"{method.func.__name__}: {shown.evaluations.rows} evaluations" in err
     assert_close(shown.draws, method(target, np.zeros(3)).draws, 0)
 
 

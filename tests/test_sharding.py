@@ -41,7 +41,7 @@ def sharded(kind):
 _, data = sharded(jax.sharding.AxisType.Auto)
 program = jax.jit(fit).lower(*data).compile()
 report = {{
-    "single": fit(*jax.device_put((x, y))).draws.tolist(),
+    "single": jax.jit(fit)(*jax.device_put((x, y))).draws.tolist(),
     "sharded": program(*data).draws.tolist(),
     "program": program.as_text(),
     "modes": [mode(*jax.device_put((x, y))).tolist(), mode(*data).tolist()],

@@ -61,7 +61,7 @@ def test_a_result_prints_as_a_table_and_a_verdict(posterior):
 def test_the_printed_digits_resolve_the_sd(sd, sds_from_zero):
     summary = summary_of({"x": sd * (NORMALS + sds_from_zero + 1 / 3)})
     printed = [float(cell) for cell in str(summary).splitlines()[1].split()[1:]]
-    assert_close(printed, list(summary["x"].values()), sd / 100)
+    assert_close(printed, list(summary["x"].values())[:5], sd / 100)
 
 
 def test_a_long_vector_does_not_hide_the_scalars():

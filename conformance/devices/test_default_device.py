@@ -46,7 +46,9 @@ def near_centres(position, centres):
 @pytest.mark.parametrize("method", ALL)
 def test_methods(lib, method):
     init = lib.tree(CENTRES)
-    target = ag.Target(near_centres, args=(init,), constraints=CONSTRAINTS)
+    target = ag.Target(
+        near_centres, args=(init,), constraints=CONSTRAINTS, kernels=lib.kernels
+    )
     result = run(method, target, init, **({"steps": 100} if method == "advi" else {}))
     if method == "map_estimate":
         lib.assert_close(result.position, CENTRES, 0.01)

@@ -75,7 +75,8 @@ def test_summary_weighs_the_draws(lib):
     grid = np.linspace(-5, 7, 4001)
     weighted = ag.Weighted(lib.tree({"x": grid}), lib.array(-((grid - 1) ** 2) / 2))
     expected = {"mean": 1, "sd": 1, "5%": 1 - 1.645, "50%": 1, "95%": 1 + 1.645}
-    assert weighted.summary()["x"] == pytest.approx(expected, abs=0.01)
+    row = weighted.summary()["x"]
+    assert {name: row[name] for name in expected} == pytest.approx(expected, abs=0.01)
 
 
 def test_no_weight_at_all_is_refused(lib):

@@ -116,9 +116,10 @@ def test_steps_outside_the_support_are_skipped(lib, draws):
 
 
 @pytest.mark.long
-def test_the_trace_rises_to_the_bound(lib):
+def test_the_trace_rises_to_the_elbo(lib):
     normal = Normal.independent([20, -20, 20, 20], [0.3, 1, 2, 3])
-    result = run("advi", normal.target(lib), lib.array(ZEROS), steps=600)
+    start = ag.Gaussian.diagonal(lib.array(ZEROS), 1.0)
+    result = run("advi", normal.target(lib), start, steps=600)
     (trace,) = lib.floats(result.paths.trace)
     assert 1 < len(trace) < lib.host(result.paths.iterations)[0]
     assert trace[0] < trace[-1] == pytest.approx(normal.log_normaliser, abs=0.1)

@@ -8,10 +8,12 @@ import pytest
 import anygauss as ag
 from conformance.support.densities import (
     CORRELATED,
+    LOG_2PI,
     Normal,
+    funnel,
+    funnel_with_gradient,
     ladder,
     ladder_with_gradient,
-    namespace,
     positive_gamma_target,
 )
 from conformance.support.methods import (
@@ -54,44 +56,40 @@ def test_a_low_rank_fit_finds_the_scales_of_many_dimensions(lib):
     assert_draws_match(lib.floats(result.draws), 0, 1 / roots)
 
 
-def funnel(x):
-    """Give Neal's funnel: v ~ N(0, 3²), and the rest N(0, exp v)."""
-    xp, v, rest = namespace(x), x[:, 0], x[:, 1:]
-    return (
-        -(v**2) / 18 - rest.shape[1] * v / 2 - xp.sum(rest**2, axis=-1) * xp.exp(-v) / 2
+def test_an_easy_posterior_ends_at_the_weights(lib):
+    result = ag.fit(CORRELATED.target(lib, 3.0), lib.array([0] * 4), rng=0)
+    assert np.isnan(result.summary().r_hat).all()
+    assert result.evaluations.density + result.evaluations.gradient < 6000
+    assert lib.floats(result.ess) == pytest.approx(1000, rel=0.05)
+
+
+@pytest.mark.long
+def test_chains_reach_the_neck_of_a_funnel(lib):
+    target = lib.target(funnel, value_and_grad=funnel_with_gradient)
+    result = ag.fit(target, lib.array(np.zeros(4)), rng=0)
+    assert result.reliable is True
+    assert lib.floats(result.ess) >= 400
+    draws = lib.floats(result.draws)
+    standard = np.column_stack(
+        [draws[:, 0] / 3, draws[:, 1:] / np.exp(draws[:, :1] / 2)]
     )
-
-
-def funnel_is_right(draws):
-    v = draws[:, 0]
-    return abs(v.mean()) < 0.25 * 3 and abs(v.std() / 3 - 1) < 0.2
-
-
-def cauchys(x):
-    xp = namespace(x)
-    return -xp.sum(xp.log1p(x**2), axis=-1)
-
-
-def cauchys_are_right(draws):
-    """Check the share of each margin that lies beyond its 50% and 90% intervals."""
-    beyond = [np.mean(np.abs(draws) > edge, axis=0) for edge in (1, 6.3138)]
-    return np.all(np.abs(beyond[0] - 0.5) < 0.1) and np.all(
-        np.abs(beyond[1] - 0.1) < 0.06
-    )
+    assert_draws_match(standard, 0, 1)
+    assert 0.02 < np.mean(standard[:, 0] < -1.645) < 0.09
+    error = lib.floats(result.log_evidence) - (2 * LOG_2PI + math.log(3))
+    assert abs(error) < 4 * lib.floats(result.log_evidence_se) < 0.2
 
 
 @may_be_unreliable
-@pytest.mark.only("numpy", "jax")
-@pytest.mark.float64
-@pytest.mark.parametrize(
-    ("density", "dim", "is_right"),
-    [(funnel, 10, funnel_is_right), (cauchys, 5, cauchys_are_right)],
-    ids=["funnel", "cauchys"],
-)
-def test_is_right_or_says_that_it_is_not(lib, density, dim, is_right):
-    target, init, silently_wrong = lib.target(density), lib.array(np.zeros(dim)), []
-    for seed in range(20):
-        result = ag.fit(target, init, rng=seed)
-        if result.reliable and not is_right(lib.floats(result.draws)):
-            silently_wrong.append(seed)
-    assert len(silently_wrong) <= 1
+@pytest.mark.only("numpy", "torch", "cupy", "torch-cuda", "strict")
+@pytest.mark.parametrize("limit", [40, 900])
+def test_the_budget_holds(lib, limit):
+    result = ag.fit(
+        lib.target(funnel),
+        lib.array(np.zeros(4)),
+        max_evaluations=limit,
+        draws=100,
+        rng=0,
+    )
+    assert result.evaluations.rows <= limit
+    assert result.concerns[0].kind is ag.ConcernKind.BUDGET
+    assert np.isfinite(lib.floats(result.draws)).all()

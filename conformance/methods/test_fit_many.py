@@ -50,7 +50,9 @@ def test_one_bad_data_set_spoils_only_its_own_row(lib, bad):
     with pytest.warns(ag.UnreliableWarning, match="1 of 3"):
         result = fit_all(lib, np.where(sound, 0, np.nan))
     np.testing.assert_array_equal(lib.host(result.reliable), sound)
-    np.testing.assert_array_equal(lib.host(result.status) == ag.Status.CONVERGED, sound)
+    np.testing.assert_array_equal(
+        lib.statuses(result.status) == ag.Status.CONVERGED, sound
+    )
     assert np.all(np.isnan(lib.floats(result.draws)[bad]))
     for index in np.flatnonzero(sound).tolist():
         assert_row_is_right(lib, result, index, 0)

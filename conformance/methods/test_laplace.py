@@ -70,10 +70,12 @@ def test_a_ridge_is_refused_by_its_direction(lib):
         ag.laplace(target, lib.array([1, 0.5]), rng=0)
 
 
-def test_a_trough_is_refused(lib):
+def test_it_leaves_a_trough_and_says_that_there_is_a_second_mode(lib):
     target = polynomial_target(lib, square=1.0, quartic=-1.0)
-    with pytest.raises(ag.NotPositiveDefiniteError):
-        ag.laplace(target, lib.array(0), rng=0)
+    with pytest.warns(ag.UnreliableWarning, match="modes"):
+        gaussian = ag.laplace(target, lib.array(0), rng=0).gaussian
+    found = abs(lib.floats(gaussian.mean)), lib.floats(gaussian.variance)
+    assert found == pytest.approx((0.5**0.5, 0.25), rel=lib.by_precision(1e-4, 2e-2))
 
 
 @may_be_unreliable

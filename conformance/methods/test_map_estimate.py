@@ -106,7 +106,7 @@ def test_each_start_finds_its_own_mode(lib):
     lib.assert_close(mode.position, [-3, 3, 3], lib.by_precision(1e-6, 2e-3))
     lib.assert_close(mode.log_density, two_modes(np.array([-3.0, 3, 3])))
     assert lib.host(mode.converged).tolist() == [True] * 3
-    assert lib.host(mode.status).tolist() == [ag.Status.CONVERGED] * 3
+    assert lib.statuses(mode.status).tolist() == [ag.Status.CONVERGED] * 3
     assert lib.host(mode.iterations).shape == lib.floats(mode.grad_norm).shape == (3,)
 
 

@@ -12,6 +12,7 @@ from conformance.support.densities import (
     ladder,
     ladder_with_gradient,
     polynomial_target,
+    quadratic_with_gradient,
 )
 from conformance.support.methods import (
     assert_draws_match,
@@ -32,7 +33,8 @@ def test_approximates_a_correlated_gaussian(lib):
 
 def test_is_exact_on_an_isotropic_gaussian(lib):
     normal = Normal.independent([1, -2, 3, 0], [0.01] * 4)
-    result = ag.pathfinder(normal.target(lib), lib.array([0] * 4), rng=0)
+    target = normal.target(lib, value_and_grad=quadratic_with_gradient)
+    result = ag.pathfinder(target, lib.array([0] * 4), rng=0)
     tolerance = lib.by_precision(1e-4, 2e-2)
     for gaussian in result.paths.gaussian:
         assert_gaussian_matches(lib, gaussian, normal, tolerance)
@@ -44,7 +46,7 @@ def test_a_start_at_the_mode_succeeds(lib):
     result = ag.pathfinder(target, lib.array(0), rng=0)
     first, normal = result.paths.gaussian[0], Normal.independent([0], [2])
     assert_gaussian_matches(lib, first, normal, lib.by_precision(1e-6, 1e-2))
-    assert lib.host(result.paths.status)[0] == ag.Status.CONVERGED
+    assert lib.statuses(result.paths.status)[0] == ag.Status.CONVERGED
 
 
 def test_a_path_on_a_plateau_fails_alone(lib):
@@ -54,7 +56,7 @@ def test_a_path_on_a_plateau_fails_alone(lib):
     lib.assert_close(paths.elbo, [0.918939, 0.918939, -np.inf], tolerance)
     lib.assert_close(paths.gaussian.mean, [0, 0, 20], tolerance)
     lib.assert_close(paths.gaussian.variance, [1, 1, 1], tolerance)
-    converged = lib.host(paths.status) == ag.Status.CONVERGED
+    converged = lib.statuses(paths.status) == ag.Status.CONVERGED
     assert converged.tolist() == [True, True, False]
     assert_draws_match(lib.floats(result.draws), 0, 1)
 

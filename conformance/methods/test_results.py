@@ -28,7 +28,7 @@ def one_position(p):
 def structured(lib):
     pair = Pair(lib.array(1), lib.array([0.2, 0.3, 0.5]))
     init = {"pair": pair, "matrix": lib.array([[0, 0]]), "centre": 2.0}
-    return ag.Target(one_position, constraints=CONSTRAINTS), init
+    return lib.target(one_position, batched=False, constraints=CONSTRAINTS), init
 
 
 def shapes(lib, position):
@@ -71,7 +71,7 @@ def test_an_approximation_has_the_structure_of_init(lib, method):
         assert theta["centre"] is None
     for value in (result.elbo, result.pareto_k, result.ess, result.log_evidence):
         assert lib.floats(value).shape == ()
-    assert lib.host(result.paths.status).shape == (paths,)
+    assert lib.statuses(result.paths.status).shape == (paths,)
     assert lib.host(result.paths.iterations).shape == (paths,)
     assert result.summary()["matrix[0,1]"]["mean"] == pytest.approx(2, abs=1)
 
@@ -104,9 +104,14 @@ def test_the_verdict_is_that_of_the_weights(lib, method):
     assert lib.floats(result.weighted.log_weights).shape == (4000,)
     smoothed = ag.psis(result.weighted.log_weights)
     lib.assert_close(result.pareto_k, smoothed.pareto_k, lib.by_precision(1e-6, 1e-2))
-    lib.assert_close(result.ess, smoothed.ess, lib.by_precision(1e-6, 1e-2))
-    passes = lib.host(smoothed.reliable) and lib.floats(smoothed.ess) >= 100
-    assert result.reliable == (passes and "far wider" not in result.verdict)
+    if method != "fit":  # Whose ESS is that of its draws.
+        lib.assert_close(result.ess, smoothed.ess, lib.by_precision(1e-6, 1e-2))
+    kinds = {concern.kind for concern in result.concerns}
+    assert (ag.ConcernKind.HEAVY_TAIL in kinds) == (
+        not lib.host(smoothed.reliable) and method != "fit"
+    )
+    assert result.reliable is (not kinds)
+    assert result.weighted.summary().verdict == result.verdict
     inits = lib.floats(result.inits(100, rng=0))
     assert len(np.unique(inits, axis=0)) == 100
 

@@ -71,31 +71,48 @@ def test_a_cut_graph_is_suspected(lib):
         return x[:, 0] + backend.detach(x)[:, 1]
 
     is_cut = not lib.floats(backend.value_and_grad(half_cut, rows)[1])[:, 1].all()
-    assert backend.may_cut_graph(half_cut, rows) in (
+    assert backend.may_cut_graph(backend.stage(half_cut, rows)) in (
         (True,) if is_cut else (True, False)
     )
 
 
-def scaled_power(power, data, model):
-    return {"result": data["rows"] ** power * data["factor"] + model.shift}
+def scaled_power(power, data):
+    return {"result": data["rows"] ** power * data["factor"]}
+
+
+def test_call_follows_its_static_part_arrays_and_floats(lib):
+    for power, rows, factor in [(2, ROWS, 1.0), (3, ROWS, 1.0), (3, ROWS + 1, 0.5)]:
+        result = lib.backend.call(
+            scaled_power, power, {"rows": lib.array(rows), "factor": factor}
+        )
+        lib.assert_close(result, {"result": rows**power * factor})
 
 
 class Model:
     shift = 0.0
 
-
-def test_call_follows_its_static_part_arrays_and_floats(lib):
-    for power, rows, factor in [(2, ROWS, 1.0), (3, ROWS, 1.0), (3, ROWS + 1, 0.5)]:
-        data = {"rows": lib.array(rows), "factor": factor}
-        result = lib.backend.call(scaled_power, power, data, Model())
-        lib.assert_close(result, {"result": rows**power * factor})
+    def shifted(self, rows):
+        return rows + self.shift
 
 
-def test_call_sees_an_object_that_was_changed_in_place(lib):
-    data, model = {"rows": lib.array(ROWS), "factor": 1.0}, Model()
+def apply(_, staged, rows):
+    return staged(rows)
+
+
+def test_staging_sees_an_object_that_was_changed_in_place(lib):
+    rows, model = lib.array(ROWS), Model()
     for model.shift in (1.0, 2.0):
-        result = lib.backend.call(scaled_power, 1, data, model)
-        lib.assert_close(result, {"result": ROWS + model.shift})
+        staged = lib.backend.stage(model.shifted, rows)
+        lib.assert_close(
+            lib.backend.call(apply, None, staged, rows), ROWS + model.shift
+        )
+
+
+def test_allocated_sees_a_large_temporary(lib):
+    rows = lib.array(np.ones((1, 500)))
+    staged = lib.backend.stage(lambda x: lib.xp.sum(x.mT * x), rows)
+    one_matrix = 500**2 * lib.by_precision(8, 4)
+    assert one_matrix <= lib.backend.allocated(staged, rows) < 8 * one_matrix
 
 
 def test_compiles_says_whether_call_hides_the_values(lib):

@@ -132,3 +132,16 @@ def ladder(x, roots):
 def ladder_with_gradient(x, roots):
     scaled = roots * x
     return -namespace(x).sum(scaled * scaled, axis=-1) / 2, -roots * scaled
+
+
+def funnel(x):
+    """Give Neal's funnel: v ~ N(0, 3²), and the rest N(0, exp v)."""
+    return funnel_with_gradient(x)[0]
+
+
+def funnel_with_gradient(x):
+    xp, v, rest = namespace(x), x[:, :1], x[:, 1:]
+    scaled, count = rest * xp.exp(-v), rest.shape[1]
+    squares = xp.sum(rest * scaled, axis=-1, keepdims=True)
+    value = -(v**2) / 18 - count * v / 2 - squares / 2
+    return value[:, 0], xp.concat([-v / 9 - count / 2 + squares / 2, -scaled], axis=-1)

@@ -103,6 +103,10 @@ class Library:
         assert self.backend.device_of(array) == self.device
         return np.array(self.backend.to_numpy(array))
 
+    def statuses(self, codes):
+        """Do as `host`. Where arrays cannot be compared with a `Status`, these are there."""
+        return self.host(codes) if self.backend.compares_enums else np.array(codes)
+
     def floats(self, array):
         """Do as `host`, and also check the dtype."""
         values = self.host(array)

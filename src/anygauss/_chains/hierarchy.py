@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,18 @@ from anygauss._chains.hubs import (
     Edges,
     Family,
     families_of,
+    find_curve,
     find_edges,
     score_errors,
 )
 from anygauss._chains.metric import NEARLY_NORMAL, fit_metric, misfit, nonlinearity
-from anygauss._chains.regression import Children, Fitted, fit_children, follows_hub
+from anygauss._chains.regression import (
+    Children,
+    Fitted,
+    fit_children,
+    fit_curve,
+    follows_hub,
+)
 from anygauss._distributions.factored import Factored
 
 Gradients = Callable[[Array], Array]
@@ -101,9 +109,14 @@ def learn_layers(
     while len(layers) < _MOST_LAYERS:
         edges, best = find_edges(draws[chosen], scores[chosen], gaussian), None
         # Each layer, and each richer form of it, must repay the time that it adds to a step.
-        for layer in _candidates(
-            draws[fitting], scores[fitting], edges, gaussian, pulled_gradients
-        ):
+        options = []
+        with suppress(
+            np.linalg.LinAlgError
+        ):  # Draws that are all alike determine nothing.
+            options = _candidates(
+                draws[fitting], scores[fitting], edges, gaussian, pulled_gradients
+            )
+        for layer in options:
             pulled = flow.invert_layers(ops, (layer,), draws, scores)
             after, fitted = judge(*pulled)
             if after < before - _GAIN:
@@ -118,7 +131,7 @@ def learn_layers(
 def _candidates(
     draws: Array, scores: Array, edges: Edges, gaussian: Factored, gradients: Gradients
 ) -> list[Layer]:
-    """Make layers, the plainest first: for one hub each, for several, for coupled children."""
+    """Make layers, the plainest first: for one hub each, for several, for coupled or curved children."""
     groups = _by_main_hubs(draws, scores, edges)
     layers, dim = [_assemble(draws, groups)], draws.shape[1]
     counts = Counter(hub for hubs in edges.values() for hub, _ in hubs)
@@ -151,6 +164,8 @@ def _candidates(
         if block:
             coupled = _coupled(draws, scores, np.array(sorted(block)), hubs, gradients)
             layers.append(_assemble(draws, [coupled, *sound]))
+    if curve := find_curve(draws, scores, gaussian):
+        layers.append(_assemble(draws, [_curved(draws, scores, curve)]))
     return [layer for layer in layers if layer is not None]
 
 
@@ -160,7 +175,7 @@ def _by_main_hubs(draws: Array, scores: Array, edges: Edges) -> list[_Group]:
     families = [f for f in families_of(first_only) if len(np.unique(f.hubs)) == 1]
     families.sort(key=lambda family: -len(family.children))
     x = (draws - draws.mean(axis=0)) / np.maximum(draws.std(axis=0), 1e-150)
-    claimed, groups = np.zeros(draws.shape[1], bool), []
+    claimed, groups = np.zeros(draws.shape[1], bool), list[_Group]()
     for family in families:
         hub, sign = family.hubs[0, 0], np.sign(np.median(family.slopes))
         if claimed[hub]:  # It is a child itself, so any children of its own must wait.
@@ -175,13 +190,9 @@ def _by_main_hubs(draws: Array, scores: Array, edges: Edges) -> list[_Group]:
         faint[[hub, *parents, *(g.hubs[0, 0] for g in groups)]] = False
         (children,) = np.nonzero(faint & ~claimed)
         if len(children):
-            slopes = np.full((len(children), 1), sign)
-            own = np.isin(children, family.children)
-            slopes[own] = np.sign(
-                family.slopes[np.argsort(family.children)][
-                    np.isin(np.sort(family.children), children)
-                ]
-            )
+            signs = np.full(len(claimed), sign)
+            signs[family.children] = np.sign(family.slopes[:, 0])
+            slopes = signs[children, None]
             groups.append(
                 _independent(
                     draws, scores, Family(children, np.full(slopes.shape, hub), slopes)
@@ -191,20 +202,43 @@ def _by_main_hubs(draws: Array, scores: Array, edges: Edges) -> list[_Group]:
     return groups
 
 
-def _independent(draws: Array, scores: Array, family: Family) -> _Group:
+def _children_of(
+    draws: Array, scores: Array, family: Family
+) -> tuple[Children, Array, Array]:
+    """Give a family's data; and all the coordinates, standardised, with their sds."""
     sd = np.maximum(draws.std(axis=0), 1e-150)
     centred, own = draws - draws.mean(axis=0), family.children
     hubs = np.moveaxis(centred[:, family.hubs], 0, 1) * (family.slopes != 0)[:, None, :]
-    children = Children(
-        (centred[:, own] / sd[own]).T, (scores[:, own] * sd[own]).T, hubs
-    )
+    x = centred / sd
+    return Children(x[:, own].T, (scores[:, own] * sd[own]).T, hubs), x, sd
+
+
+def _independent(draws: Array, scores: Array, family: Family) -> _Group:
+    children, x, sd = _children_of(draws, scores, family)
     # Scales that act on one child multiply, so their powers are alike if they are near.
     ratios = family.slopes / np.maximum(
         np.abs(family.slopes).max(axis=1, keepdims=True), 1e-300
     )
     slopes = np.where(np.abs(ratios) > 0.5, np.sign(ratios), ratios)
-    fitted, parents = fit_children(children, slopes, centred / sd, own)
-    return _Group(own, family.hubs, np.array(parents, int), sd[own], fitted)
+    fitted, parents = fit_children(children, slopes, x, family.children)
+    # One whose precision hardly follows its hub is better left to the linear map.
+    follows = fitted.b > 0.03 * (fitted.a + fitted.b)
+    fitted = fitted._replace(error=np.where(follows, fitted.error, np.inf))
+    return _Group(
+        family.children,
+        family.hubs,
+        np.array(parents, int),
+        sd[family.children],
+        fitted,
+    )
+
+
+def _curved(draws: Array, scores: Array, family: Family) -> _Group:
+    children, x, sd = _children_of(draws, scores, family)
+    fitted = fit_curve(children, x[:, family.hubs[0, 0]])
+    return _Group(
+        family.children, family.hubs, family.hubs[0], sd[family.children], fitted
+    )
 
 
 def _coupled(
@@ -234,7 +268,7 @@ def _coupled(
     # Squares keep the hubs' effects from cancelling, and unequal weights from tying.
     weights = 0.8 ** np.arange(len(hubs))[:, None, None]
     _, turn = np.linalg.eigh(np.sum(weights * changes @ changes, axis=0))
-    slopes = np.vecdot(turn, changes @ turn, axis=-2).T / (_HUB_STEP * sd[hubs])
+    slopes = np.sum(turn * (changes @ turn), axis=-2).T / (_HUB_STEP * sd[hubs])
     basis, centred = (root @ turn).T * steps, draws - mean
     x = np.linalg.solve(basis.T, centred[:, block].T)
     spread = np.maximum(x.std(axis=1, keepdims=True), 1e-150)
@@ -271,10 +305,10 @@ def _assemble(draws: Array, groups: list[_Group]) -> Layer | None:
     a, b, offset = np.ones(dim), np.zeros(dim), np.zeros(dim)
     basis = np.eye(dim) if any(g.unit.ndim == 2 for g in groups) else None
     for children, hubs, parents, unit, fitted in groups:
-        useful = (fitted.b > 0.03 * (fitted.a + fitted.b)) & (fitted.error < 2)
+        useful = fitted.error < 2
         if unit.ndim == 2 and basis is not None:
             basis[np.ix_(children, children)], offset[children] = unit, mean[children]
-            unit, useful = np.ones(len(children)), fitted.error < 2
+            unit = np.ones(len(children))
         else:
             useful &= ~np.isin(children, [*inputs, *turned])
         own, unit = children[useful], unit[useful]
@@ -288,7 +322,7 @@ def _assemble(draws: Array, groups: list[_Group]) -> Layer | None:
             )
         places = np.searchsorted(inputs, hubs[useful]), 0, own[:, None]
         np.add.at(weights, places, fitted.powers[useful] / 2)
-    if not b.any():
+    if not weights.any():
         return None
     picks = (np.arange(dim)[:, None] == inputs).astype(float)
     log_det = np.asarray(0.0 if basis is None else np.linalg.slogdet(basis).logabsdet)

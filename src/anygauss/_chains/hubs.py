@@ -99,8 +99,8 @@ def find_edges(draws: Array, scores: Array, gaussian: Factored) -> Edges:
         if totals[best := int(np.argmax(totals))] == 0:
             break
         hub = int(candidates[best])
-        for child in np.flatnonzero(found[best]):
-            edges.setdefault(int(child), []).append(
+        for child in np.flatnonzero(found[best]).tolist():
+            edges.setdefault(child, []).append(
                 (hub, links[best, child] / left[best] / sd[hub])
             )
         is_hub[hub], is_child[found[best]] = True, True
@@ -129,6 +129,31 @@ def find_edges(draws: Array, scores: Array, gaussian: Factored) -> Edges:
                         )
                     )
     return edges
+
+
+def find_curve(draws: Array, scores: Array, gaussian: Factored) -> Family | None:
+    """Find the coordinate whose square best explains others' scores, as in a banana."""
+    rows = len(draws)
+    candidates = np.argsort(-score_errors(draws, scores, gaussian))[:16]
+    x = draws[:, candidates] - draws[:, candidates].mean(axis=0)
+    predicted = (
+        factored.stretch(gaussian, factored.whiten(gaussian, draws), -0.5)
+        / gaussian.scale
+    )
+    # The part of the square that is not linear, against the part of the score that is not.
+    squares = x * x - np.mean(x * x, axis=0)
+    squares -= x * (np.sum(squares * x, axis=0) / np.sum(x * x, axis=0))
+    errors = scores + predicted - np.mean(scores + predicted, axis=0)
+    sizes = np.maximum(errors.std(axis=0), 0.1 * scores.std(axis=0))
+    explained = (
+        np.nan_to_num((squares / squares.std(axis=0)).T @ (errors / sizes) / rows) ** 2
+    )
+    explained[np.arange(len(candidates)), candidates] = 0
+    explained[explained < 0.25] = 0
+    best = int(np.argmax(explained.sum(axis=1)))
+    (children,) = np.nonzero(explained[best])
+    hubs = np.full((len(children), 1), candidates[best])
+    return Family(children, hubs, np.ones(hubs.shape)) if len(children) else None
 
 
 def families_of(edges: Edges) -> list[Family]:

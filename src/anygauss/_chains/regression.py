@@ -73,25 +73,44 @@ def fit_children(
     few, parents = children.take(trial), list[int]()
     # A scale is an sd, a variance or a precision, so its power is ±2 or ±1.
     ratios = slopes / np.maximum(np.abs(slopes).max(axis=1, keepdims=True), 1e-300)
-    power, crossed = 2, True
+    power, crossed = 2.0, True
 
-    def attempt(parents: list[int], power: int, crossed: bool) -> tuple[float, Array]:
+    def attempt(parents: list[int], power: float, crossed: bool) -> tuple[float, Array]:
         fitted, residuals = _regress(
             few, power * ratios[trial], others[:, parents], crossed
         )
         return float(np.exp(np.mean(np.log(fitted.error + 1e-4)))), residuals
 
     error, residuals = attempt(parents, power, crossed)
-    while len(parents) < _MOST_PARENTS and error > 1e-3:
+    while len(parents) < min(_MOST_PARENTS, others.shape[1] - 1) and error > 1e-3:
         richer = [*parents, _likeliest_parent(residuals, others, own[trial], parents)]
         new_error, new_residuals = attempt(richer, power, crossed)
         # A parent cannot itself be straightened, so a child must gain much to become one.
         if not new_error < (0.5 if richer[-1] in own else _WORTHWHILE) * error:
             break
         parents, error, residuals = richer, new_error, new_residuals
-    forms = [(power, crossed) for power in (2, 1) for crossed in (False, True)]
+    forms = [(power, crossed) for power in (2.0, 1.0) for crossed in (False, True)]
     errors = [attempt(parents, p, c)[0] / (_WORTHWHILE if c else 1) for p, c in forms]
     power, crossed = forms[int(np.argmin(errors))]
+
+    # A hub in other units has any power. Start from the one that its sd suggests.
+    if min(errors) > 1e-3:
+        free, located = (
+            1 / max(float(few.hubs[..., 0].std()), 1e-300),
+            others[:, parents],
+        )
+        for _ in range(6):
+            fitted, _ = _regress(few, free * ratios[trial], located, crossed)
+            steps = np.sum(
+                _power_step(few, fitted, located, crossed) * ratios[trial], axis=1
+            )
+            free += float(
+                np.median(
+                    steps / np.maximum(np.sum(ratios[trial] ** 2, axis=1), 1e-300)
+                )
+            )
+        if attempt(parents, free, crossed)[0] < min(errors) / 3:
+            power = free
 
     size = max(_ELEMENTS_AT_ONCE // (len(others) * (5 + 3 * len(parents))), 1)
     chunks = np.array_split(np.arange(len(slopes)), -(-len(slopes) // size))
@@ -104,6 +123,16 @@ def fit_children(
     return Fitted(*map(np.concatenate, zip(*parts, strict=True))), parents
 
 
+def fit_curve(children: Children, hub: Array) -> Fitted:
+    """Fit children whose means curve with one standardised hub, `[n]`, which is their parent.
+
+    With so small a power, the products of 1, u and u² with 1 and the hub span its
+    low polynomials.
+    """
+    power = 0.3 / children.hubs.std(axis=1)
+    return _regress(children, power, hub[:, None], True)[0]
+
+
 def follows_hub(values: Array, scores: Array, hub: Array, parents: Array) -> Array:
     """Give the t statistic of a hub's effect on the precision of each of `[n, k]` coordinates.
 
@@ -114,8 +143,8 @@ def follows_hub(values: Array, scores: Array, hub: Array, parents: Array) -> Arr
     x, product, g = (
         a - basis @ (basis.T @ a) for a in (values, values * hub[:, None], scores)
     )
-    squares = np.maximum(np.vecdot(x, x, axis=0), 1e-300)
-    product, g = (a - x * (np.vecdot(x, a, axis=0) / squares) for a in (product, g))
+    squares = np.maximum(np.sum(x * x, axis=0), 1e-300)
+    product, g = (a - x * (np.sum(x * a, axis=0) / squares) for a in (product, g))
     # The noise is far greater in a funnel's neck, so the terms are capped.
     terms = np.tanh(
         -product * g / np.maximum(3 * np.median(np.abs(product * g), axis=0), 1e-300)
@@ -132,7 +161,7 @@ def _likeliest_parent(
     )
     squares = (weighted @ others) ** 2
     squares[own >= 0, own[own >= 0]] = 0
-    squares[:, taken] = 0
+    squares[:, taken] = -1
     return int(np.argmax(np.median(squares, axis=0)))
 
 

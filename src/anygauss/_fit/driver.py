@@ -194,10 +194,9 @@ def _best_of(
     xp = problem.xp
     flat = xp.all(paths.status == int(Status.FLAT))
     status = xp.where(flat, int(Status.FLAT), paths.iterations[:1] * 0)
-    one = problem.ops.expand((best.gaussian, best.elbo), 0)
-    return finish.best_of(problem, PathRecord(*one, None, status, None))._replace(
-        paths=paths
-    )
+    gaussian, elbo = problem.ops.expand((best.gaussian, best.elbo), 0)
+    outcome = finish.best_of(problem, PathRecord(gaussian, elbo, None, status, None))
+    return outcome._replace(paths=paths)
 
 
 def _nearest_gaussians(host: Ops, first: FirstPass, modes: Modes) -> PathRecord:

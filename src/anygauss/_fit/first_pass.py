@@ -186,7 +186,7 @@ def look_around(
         heaviest: More points to climb from.
     """
     ops, xp, axis = problem.ops, problem.xp, len(problem.batch_shape)
-    rays, unseen = scouting.probe(problem, mixture, log_mass, index)
+    rays, unseen, haloed = scouting.probe(problem, mixture, log_mass, index)
     leads = [rays] if heaviest is None else [rays, heaviest]
     if jitter:
         leads.append(
@@ -203,7 +203,7 @@ def look_around(
         value=xp.where(places < order.shape[-1], rivals.value, -math.inf)
     )
     wide = ops.pick(rays.position, xp.argmax(rays.surprise, axis=-1))
-    return Survey(rivals, wide, unseen > log_mass + math.log(UNSEEN_MASS))
+    return Survey(rivals, wide, haloed | (unseen > log_mass + math.log(UNSEEN_MASS)))
 
 
 def rough_log_mass(ops: Ops, ends: Ends) -> Array:

@@ -158,7 +158,8 @@ def _from_better_start(
             for s in starts
         ]
         start, diving = starts[int(np.argmax(elbos))], elbos[0] > elbos[1] + NEGLIGIBLE
-    other = _refined(problem, settings, *start, own.elbo)
+    mean, scale = start
+    other = _refined(problem, settings, mean, scale, own.elbo)
     best = other if other.elbo > own.elbo else own
     if best.elbo == -math.inf:
         return [Component(peak, best)], first.survey
@@ -201,14 +202,11 @@ def _refine_rivals(
     best_elbo, rivals, new = float(best.candidate.elbo), survey.rivals, []
     for index in np.flatnonzero(rivals.value > -math.inf):
         peak = problem.host.take(rivals, np.array([index]))
-        new.append(
-            Component(
-                peak,
-                _refined(problem, settings, peak.position[0], peak.scale[0], best_elbo),
-            )
-        )
+        # It starts narrow, lest its draws spill into a neighbour. One round widens it.
+        mean, scale = peak.position[0], peak.scale[0] / 4
+        new.append(Component(peak, _refined(problem, settings, mean, scale, best_elbo)))
         best_elbo = max(best_elbo, float(new[-1].candidate.elbo))
-    if survey.unseen and not new and best.candidate.log_ratio_variance < POOR_FIT:
+    if survey.unseen and not any(c.candidate.elbo > best_elbo - NEGLIGIBLE for c in new) and best.candidate.log_ratio_variance < POOR_FIT:
         g = best.candidate.gaussian
         width = math.sqrt(
             factored.squared_distance(problem.host, g, survey.wide[None])[0]

@@ -38,10 +38,12 @@ def least_share(problem: Problem) -> float:
 def promising(problem: Problem, _: None, candidate: Candidate) -> Array:
     """Say whether weights may be enough, before any are paid for.
 
-    Normal log ratios of variance v leave an effective share of e⁻ᵛ. Ratios are skewed
-    towards the low ones, which do no harm, so thrice that variance is allowed.
+    Normal log ratios of variance v leave an effective share of e⁻ᵛ. Where chains cost no
+    more than the proposals, only half that v is risked. Where they are dear, thrice is,
+    since ratios are often skewed towards the low ones, which do no harm.
     """
-    close = candidate.log_ratio_variance < -3 * math.log(least_share(problem))
+    allowance = 3.0 if problem.density.differenced else 0.5
+    close = candidate.log_ratio_variance < -allowance * math.log(least_share(problem))
 
     def level() -> Array:
         return scale_dependence(problem, None, candidate.gaussian) < SCALE_DEPENDENCE

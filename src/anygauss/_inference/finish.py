@@ -65,7 +65,7 @@ def finish(
         outcome = judge_weights(ops, outcome, smoothed)
         evidence = outcome.log_evidence
 
-    leads, unseen = scouting.probe(problem, mixture, evidence)
+    leads, unseen, _ = scouting.probe(problem, mixture, evidence)
     far = scouting.follow(problem, heaviest_component(ops, mixture), leads)
     others = scouting.rivals(problem, mixture, own, ops.join([scouts, far], 0))
     # Without a Gaussian there, a mode's mass is judged by its height and rough width.

@@ -27,6 +27,9 @@ from anygauss._tuning import NEGLIGIBLE, PROBE_RAYS, PROBE_WIDTHS
 # looser tolerance would take points along a curved ridge for modes.
 _STOPPING = lbfgs.Stopping(max_iterations=40, tolerance=0.01)
 
+_HALO = 0.08
+"""The surprise at twice the sd from a mode of like mass that is 1.1 to 5 times as wide."""
+
 
 class Leads(NamedTuple):
     """Points to climb from, `[..., n, d]`.
@@ -40,24 +43,35 @@ class Leads(NamedTuple):
     surprise: Array
 
 
+class Probes(NamedTuple):
+    """What the rays found.
+
+    Attributes:
+        leads: The most surprising point at each width.
+        unseen: The log of the mass beyond the Gaussians' bulk, for which the points are
+            an importance sample.
+        haloed: Whether most rays were surprised at the first width. In many dimensions
+            that sample is too rough to show a wider mode around this one, but this is not.
+    """
+
+    leads: Leads
+    unseen: Array
+    haloed: Array
+
+
 def bulk_radius_squared(dim: int) -> float:
     """Bound |z|² for all but one normal draw in thousands (Laurent and Massart 2000)."""
     return dim + 2 * math.sqrt(5 * dim) + 10
 
 
 def probe(
-    problem: Problem, mixture: Mixture, log_mass: Array, index: Any = 0
-) -> tuple[Leads, Array]:
+    problem: Problem, mixture: Mixture, log_mass: Array, index: Any = 0) -> Probes:
     """Walk out along random rays, and hold the density against the Gaussians' prediction.
 
     Where it has fallen much less, there is a heavy tail or the slope of another mode.
 
     Args:
         log_mass: The log of the mass that the mixture stands for.
-
-    Returns:
-        The most surprising point at each width; and the log of the mass beyond the
-        Gaussians' bulk, for which the points are an importance sample.
     """
     ops, xp, batch_shape, dim = (
         problem.ops,
@@ -79,7 +93,7 @@ def probe(
             array, (*batch_shape, -1, *array.shape[len(batch_shape) + 2 :])
         )
 
-    def shell(going: Array, number: Any) -> tuple[Array, tuple[Leads, Array]]:
+    def shell(going: Array, number: Any) -> tuple[Array, Probes]:
         offsets = widths[number] * rays
         theta, squares = own.mean[..., None, :] + offsets, distances(own.mean, offsets)
         squares = xp.where(
@@ -104,13 +118,16 @@ def probe(
         best = ops.pick(
             Leads(flat(theta), flat(surprise)), xp.argmax(flat(surprise), axis=-1)
         )
-        # A ray ends where the density collapses, before it reaches what a solver hates.
-        return surprise > -3, (best, ops.logsumexp(beyond) - math.log(beyond.shape[-1]))
+        unseen = ops.logsumexp(beyond) - math.log(beyond.shape[-1])
+        haloed = ops.mean(ops.as_float(flat(surprise) > _HALO)) > 0.5
+        # A ray ends where the density has fallen four times too far, before a solver must.
+        return surprise > -3, Probes(best, unseen, haloed)
 
     with quietly():
         going = ops.flags(tuple(rays.shape[:-1]), True)
-        _, (leads, unseen) = problem.scan(shell, going, len(PROBE_WIDTHS))
-    return ops.moved(leads, 0, len(batch_shape)), ops.logsumexp(unseen, axis=0)
+        _, shells = problem.scan(shell, going, len(PROBE_WIDTHS))
+    leads = ops.moved(shells.leads, 0, len(batch_shape))
+    return Probes(leads, ops.logsumexp(shells.unseen, axis=0), shells.haloed[0, ...])
 
 
 def probe_start(

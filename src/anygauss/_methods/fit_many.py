@@ -90,11 +90,17 @@ def fit_many(
             None if frequencies is None else ops.array(frequencies),
         )
         plan = Plan(first_pass, settings._replace(last=True))
-        rows = problem.run(_in_groups, (plan, _group_size(prepared, settings)), *arrays)
-        if ops.backend.is_concrete(rows[0].concerns):
-            rows = _finish_the_unsettled(prepared, settings, limit, rows)
-            _warn(*map(ops.backend.to_numpy, (rows[0].concerns, rows[0].status)))
-    return package(prepared, *rows, "fit", problem.ledger.first_error, varies=has_rows)
+        outcome, counts = problem.run(
+            _in_groups, (plan, _group_size(prepared, settings)), *arrays
+        )
+        if ops.backend.is_concrete(outcome.concerns):
+            outcome, counts = _finish_the_unsettled(
+                prepared, settings, limit, (outcome, counts)
+            )
+            _warn(*map(ops.backend.to_numpy, (outcome.concerns, outcome.status)))
+    return package(
+        prepared, outcome, counts, "fit", problem.ledger.first_error, varies=has_rows
+    )
 
 
 def _group_size(prepared: PreparedTarget, settings: Settings) -> int:

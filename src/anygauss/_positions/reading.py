@@ -116,6 +116,12 @@ def _assign(
                 " constraints.positive or constraints.interval(0, 1), or an object"
                 f" with forward and inverse; got {constraint!r}"
             )
+        if path not in below and path[:-1] in paths and isinstance(path[-1], int):
+            raise ValueError(
+                f"{locate('constraints', path)} matches no leaf, since"
+                f" {locate(argument, path[:-1])} is one array. Bound its elements together:"
+                " constraints.interval([-np.inf, 0], [np.inf, np.inf])"
+            )
         if path not in below:
             names = ", ".join(locate(argument, each) for each in paths[:20])
             raise ValueError(

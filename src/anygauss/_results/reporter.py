@@ -116,10 +116,8 @@ class Reporter:
     def _postprocessed(self, theta: Array, data: list[Array], at_once: bool) -> Tree:
         ops, backend = self.layout.ops, self.layout.ops.backend
         numbers, rest = take_arrays(backend, self.args.leaves, is_data)
-        transform, postprocess = (
-            Transform(self.layout, self.constraints),
-            self.snapshot or self.postprocess,
-        )
+        transform = Transform(self.layout, self.constraints)
+        postprocess: Any = self.snapshot or self.postprocess
 
         def one_data_set(numbers: list[Any], theta: Array, *arrays: Array) -> Tree:
             args = self.args._replace(leaves=rest.fill(backend, numbers)).fill(
@@ -132,10 +130,10 @@ class Reporter:
             if self.batched:
                 return _checked(
                     ops, postprocess(transform.build(parameters, rows), *args), rows
-                )  # type: ignore[misc]
+                )
 
             def one(*row: Array) -> Tree:
-                return postprocess(transform.build(row), *args)  # type: ignore[misc]
+                return postprocess(transform.build(row), *args)
 
             return _checked(
                 ops, over_rows(ops, one, rows, *parameters, vectorize=at_once), rows
