@@ -265,9 +265,8 @@ def test_psis_takes_an_efficiency_for_each_row():
     together = ag.psis(ratios, r_eff=efficiencies)
     for row, (x, r_eff) in enumerate(zip(ratios, efficiencies, strict=True)):
         alone = ag.psis(x, r_eff=r_eff)
-        assert (together.pareto_k[row], together.ess[row]) == pytest.approx(
-            (alone.pareto_k, alone.ess)
-        )
+        assert together.pareto_k[row] == pytest.approx(float(alone.pareto_k))
+        assert together.ess[row] == pytest.approx(float(alone.ess))
 
 
 @each_method

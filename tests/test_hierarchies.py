@@ -52,7 +52,7 @@ def test_differenced_gradients_are_counted_in_full():
 
     post = ag.fit(ag.Target(log_density, batched=True), model.init, rng=0)
     assert_right(post.draws[:, 0], model.log_tau)
-    assert post.evaluations.rows == sum(calls) > 11 * post.evaluations.gradient
+    assert post.evaluations.rows == sum(calls) > 6 * post.evaluations.gradient
 
 
 def test_a_random_walk_whose_step_is_unknown():

@@ -148,9 +148,8 @@ class TorchBackend(Backend):
         return bool(mask if mask.numel() == 1 else mask.all())
 
     def all_finite(self, array: Array) -> bool:
-        return math.isfinite(
-            array if array.numel() == 1 else torch.linalg.vector_norm(array)
-        )
+        size = array if array.numel() == 1 else torch.linalg.vector_norm(array)
+        return abs(float(size)) < 1e18  # So that its square is finite too.
 
     def largest(self, values: Array, k: int) -> Array:
         return values.topk(k).indices

@@ -36,7 +36,7 @@ EVEN_SHARE = 0.6
 Gaussian's tails, where they cannot see what is missing."""
 
 EVEN_SHARE_DIFFERENCED = 0.25
-"""The same where a chain's step costs 2d + 1 proposals."""
+"""The same where a chain's step costs d + 1 proposals."""
 
 BOUNDED_WEIGHT = 8.0
 """Times the mean. Weights under it have no tail that matters, whatever shape fits it."""

@@ -21,6 +21,9 @@ _MOST_PARENTS = 6
 _TRIAL_CHILDREN = 16
 """So many children choose the form and the parents for all."""
 
+_EXACT = 1e-3
+"""An error that no richer form need improve on."""
+
 _ELEMENTS_AT_ONCE = 2**21
 _WORTHWHILE = 0.85
 """The share of the error that a richer form must come under. Chance gives far less."""
@@ -71,46 +74,21 @@ def fit_children(
     """
     trial = np.unique(np.linspace(0, len(slopes) - 1, _TRIAL_CHILDREN).astype(int))
     few, parents = children.take(trial), list[int]()
-    # A scale is an sd, a variance or a precision, so its power is ±2 or ±1.
     ratios = slopes / np.maximum(np.abs(slopes).max(axis=1, keepdims=True), 1e-300)
-    power, crossed = 2.0, True
-
-    def attempt(parents: list[int], power: float, crossed: bool) -> tuple[float, Array]:
-        fitted, residuals = _regress(
-            few, power * ratios[trial], others[:, parents], crossed
-        )
-        return float(np.exp(np.mean(np.log(fitted.error + 1e-4)))), residuals
-
-    error, residuals = attempt(parents, power, crossed)
-    while len(parents) < min(_MOST_PARENTS, others.shape[1] - 1) and error > 1e-3:
-        richer = [*parents, _likeliest_parent(residuals, others, own[trial], parents)]
-        new_error, new_residuals = attempt(richer, power, crossed)
+    form = _choose_form(few, ratios[trial], others[:, parents])
+    while (
+        len(parents) < min(_MOST_PARENTS, others.shape[1] - 1) and form.error > _EXACT
+    ):
+        richer = [
+            *parents,
+            _likeliest_parent(form.residuals, others, own[trial], parents),
+        ]
+        new = _choose_form(few, ratios[trial], others[:, richer])
         # A parent cannot itself be straightened, so a child must gain much to become one.
-        if not new_error < (0.5 if richer[-1] in own else _WORTHWHILE) * error:
+        if not new.error < (0.5 if richer[-1] in own else _WORTHWHILE) * form.error:
             break
-        parents, error, residuals = richer, new_error, new_residuals
-    forms = [(power, crossed) for power in (2.0, 1.0) for crossed in (False, True)]
-    errors = [attempt(parents, p, c)[0] / (_WORTHWHILE if c else 1) for p, c in forms]
-    power, crossed = forms[int(np.argmin(errors))]
-
-    # A hub in other units has any power. Start from the one that its sd suggests.
-    if min(errors) > 1e-3:
-        free, located = (
-            1 / max(float(few.hubs[..., 0].std()), 1e-300),
-            others[:, parents],
-        )
-        for _ in range(6):
-            fitted, _ = _regress(few, free * ratios[trial], located, crossed)
-            steps = np.sum(
-                _power_step(few, fitted, located, crossed) * ratios[trial], axis=1
-            )
-            free += float(
-                np.median(
-                    steps / np.maximum(np.sum(ratios[trial] ** 2, axis=1), 1e-300)
-                )
-            )
-        if attempt(parents, free, crossed)[0] < min(errors) / 3:
-            power = free
+        parents, form = richer, new
+    power, crossed = form.power, form.crossed
 
     size = max(_ELEMENTS_AT_ONCE // (len(others) * (5 + 3 * len(parents))), 1)
     chunks = np.array_split(np.arange(len(slopes)), -(-len(slopes) // size))
@@ -121,6 +99,47 @@ def fit_children(
         for c in chunks
     ]
     return Fitted(*map(np.concatenate, zip(*parts, strict=True))), parents
+
+
+class _Form(NamedTuple):
+    """A power for all the children, whether n₁ is used, and how well that fits."""
+
+    error: float
+    power: float
+    crossed: bool
+    residuals: Array
+
+
+def _choose_form(children: Children, ratios: Array, parents: Array) -> _Form:
+    """Try the powers of an sd and of a variance; then any other, as a hub in other units has."""
+
+    def attempt(power: float, crossed: bool) -> _Form:
+        fitted, residuals = _regress(children, power * ratios, parents, crossed)
+        error = float(np.exp(np.mean(np.log(fitted.error + _EXACT / 10))))
+        return _Form(error, power, crossed, residuals)
+
+    def better(plain: _Form, richer: _Form, factor: float) -> _Form:
+        return richer if richer.error < factor * plain.error else plain
+
+    best = better(attempt(2.0, False), attempt(1.0, False), 1.0)
+    if best.error < _EXACT:
+        return best
+    best = better(
+        best, better(attempt(2.0, True), attempt(1.0, True), 1.0), _WORTHWHILE
+    )
+    free = best.power
+    for _ in range(4):
+        if best.error < _EXACT:
+            break
+        fitted, _ = _regress(children, free * ratios, parents, best.crossed)
+        steps = np.sum(
+            _power_step(children, fitted, parents, best.crossed) * ratios, axis=1
+        )
+        change = float(np.median(steps / np.maximum(np.sum(ratios**2, axis=1), 1e-300)))
+        free += change
+        if abs(change) < 0.02 * abs(free):
+            break
+    return better(best, attempt(free, best.crossed), 1 / 3)
 
 
 def fit_curve(children: Children, hub: Array) -> Fitted:

@@ -14,6 +14,7 @@ from anygauss._chains.diagnostics import Diagnostics, diagnose
 from anygauss._chains.history import History
 from anygauss._density.problem import Problem, log_densities
 from anygauss._density.quiet import quietly
+from anygauss._inference import hazards
 from anygauss._tuning import DIVERGENT_SHARE, LEAST_ESS, WINDOW
 
 _SHORTEST_JUDGED = 50
@@ -174,7 +175,8 @@ def runaways(problem: Problem, chains: Chains) -> Array:
     """Mark the coordinates along which the posterior seems to have no end.
 
     Either their spread has more than doubled, three lessons in a row; or, for the one
-    that has grown most, the density is no lower a billion times further out.
+    that has grown most, the density is no lower a billion times further out; or the draws run level
+    up to an overflow.
     """
     spreads, draws = np.array(chains.spreads[-4:]), chains.lessons.draws
     growing = np.all(spreads[1:] > 2 * spreads[:-1], axis=0) & (
@@ -193,4 +195,8 @@ def runaways(problem: Problem, chains: Chains) -> Array:
                 log_densities, None, np.concatenate([ends, far])
             ).reshape(2, 2)
         growing[widest] |= np.any(beyond > near - 1)
+    if np.ptp(draws, axis=0).max() > hazards.WIDE:
+        growing |= problem.run_from_host(
+            hazards.cut_by_rounding, None, np.resize(draws[::-1], (400, problem.dim))
+        )
     return growing

@@ -11,6 +11,7 @@ import numpy as np
 
 from anygauss._backend.protocol import Array
 from anygauss._backend.registry import backend_of
+from anygauss._density.evaluator import steepest
 from anygauss._density.problem import Problem
 from anygauss._errors import Status
 from anygauss._positions.layout import Layout
@@ -174,6 +175,9 @@ def compare_slopes(problem: Problem, theta: Array) -> tuple[Array, Array]:
         sd = xp.sqrt(state.length / xp.abs(bend))
         agreed = xp.abs(gap) <= 1e-4 * xp.abs(claimed) + noise + 0.03 / sd
         refuted = ~agreed & (xp.abs(gap - before) < 0.05 * xp.abs(gap))
+        refuted = refuted & (
+            xp.max(xp.abs(mean), axis=-1) < steepest(ops) / 4
+        )  # Else it was capped.
         slopes = xp.stack([measured, claimed], axis=-1)
         # Beside the mode even a wrong sign is that small, so look again an sd away.
         masked = agreed & (xp.abs(gap) > 0.1 * xp.abs(claimed) + noise)

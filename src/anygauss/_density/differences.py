@@ -1,4 +1,4 @@
-"""Central differences whose steps follow each coordinate's own scale."""
+"""Finite differences whose steps follow each coordinate's own scale."""
 
 from __future__ import annotations
 
@@ -44,6 +44,24 @@ def central_differences(
     return gradient, spacing
 
 
+def forward_differences(
+    ops: Ops,
+    function: Callable[[Array], Array],
+    theta: Array,
+    value: Array,
+    spacing: Array,
+) -> Array:
+    """Give gradients from one side, for half the rows and half the digits."""
+    step = _rounded(ops, theta, spacing)
+    (above,) = _neighbours(ops, function, theta, [step])
+    return (above - value[..., None]) / step
+
+
+def _rounded(ops: Ops, theta: Array, spacing: Array) -> Array:
+    """Give the step that rounding really takes."""
+    return (theta + ops.xp.maximum(spacing, 2 * ops.eps * ops.xp.abs(theta))) - theta
+
+
 def _measure(
     ops: Ops,
     function: Callable[[Array], Array],
@@ -53,9 +71,8 @@ def _measure(
     spacing: Array,
 ) -> tuple[Array, Array]:
     xp, size = ops.xp, ops.xp.abs(theta)
-    spacing = xp.maximum(spacing, 2 * ops.eps * size)
-    step = (theta + spacing) - theta  # The step that rounding really takes.
-    above, below = _neighbours(ops, function, theta, step)
+    step = _rounded(ops, theta, spacing)
+    above, below = _neighbours(ops, function, theta, [step, -step])
     rise, fall = above - value[..., None], value[..., None] - below
     inside = xp.isfinite(above) & xp.isfinite(below)
     # Beside a boundary, one side must do.
@@ -73,17 +90,19 @@ def _measure(
 
 
 def _neighbours(
-    ops: Ops, function: Callable[[Array], Array], theta: Array, step: Array
-) -> tuple[Array, Array]:
-    """Evaluate a step up and a step down along each axis, a few axes at a time."""
+    ops: Ops, function: Callable[[Array], Array], theta: Array, steps: list[Array]
+) -> list[Array]:
+    """Evaluate each of the steps along each axis, a few axes at a time."""
     xp, (*batch_shape, rows, dim) = ops.xp, theta.shape
     at_once = max(1, _ELEMENTS_AT_ONCE // (2 * math.prod(theta.shape)))
     axes, blocks = ops.arange(dim), []
-    ends = xp.stack([theta + step, theta - step], axis=-2)[..., None, :]
+    ends = xp.stack([theta + step for step in steps], axis=-2)[..., None, :]
     for start in range(0, dim, at_once):
         moved = axes[start : min(start + at_once, dim), None] == axes
         points = xp.where(moved, ends, theta[..., None, None, :])
         values = function(xp.reshape(points, (*batch_shape, -1, dim)))
-        blocks.append(xp.reshape(values, (*batch_shape, rows, 2, moved.shape[0])))
+        blocks.append(
+            xp.reshape(values, (*batch_shape, rows, len(steps), moved.shape[0]))
+        )
     both = xp.concat(blocks, axis=-1)
-    return both[..., 0, :], both[..., 1, :]
+    return [both[..., side, :] for side in range(len(steps))]

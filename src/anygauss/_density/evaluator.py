@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
-from anygauss._backend.ops import tree_map
+from anygauss._backend.ops import Ops, tree_map
 from anygauss._backend.protocol import Array
 from anygauss._density.rows import RAISED
-from anygauss._density.source import Frame, Traits, ValueAndGrad
+from anygauss._density.source import Differencing, Frame, Traits, ValueAndGrad
 from anygauss._density.turns import Turns, log_window
 
 Request = Callable[..., ValueAndGrad]
@@ -57,10 +58,26 @@ class Evaluator:
             return self._evaluate(_gradients, theta, active)
         return self._evaluate(_differences, theta, active, spacing)
 
+    def rough_objective(self) -> Callable[..., ValueAndGrad]:
+        """Give `value_and_grad` for a climb that need not end very near its mode.
+
+        Differences are then one-sided, but for one call in twelve, which renews the steps.
+        """
+        calls = itertools.count()
+
+        def objective(
+            theta: Array, spacing: Array | None, active: Array
+        ) -> ValueAndGrad:
+            if spacing is None or next(calls) % 12 == 11:
+                return self.value_and_grad(theta, spacing, active)
+            return self._evaluate(_rough_differences, theta, active, spacing)
+
+        return objective
+
     def value_and_grad_at_scale(
         self, theta: Array, scale: Array, active: Array | None = None
     ) -> ValueAndGrad:
-        """Give the same, where the coordinates' conditional sds are about `scale`."""
+        """Give the same, to a millionth of an sd or so, where the coordinates' conditional sds are about `scale`."""
         if not self.differenced:
             return self._evaluate(_gradients, theta, active)
         return self._evaluate(_differences_at_scale, theta, active, scale)
@@ -74,13 +91,12 @@ class Evaluator:
         taken along them, which keeps the digits that strong correlations would cost.
         """
         if not self.differenced or self.turns is not None:
-            scale = self.xp.sqrt(self.ops.dot(axes.mT, axes.mT))
-            found = self.value_and_grad_at_scale(origin + z @ axes, scale)
+            found = self.value_and_grad(origin + z @ axes)
             return ValueAndGrad(found.value, found.gradient @ axes.mT)
 
         def request(source: Any, z: Array) -> ValueAndGrad:
             return source.differences(
-                z, None, self.xp.ones_like(z), Frame(origin, axes)
+                z, Differencing(scale=self.xp.ones_like(z), frame=Frame(origin, axes))
             )
 
         return self._evaluate(request, z, None)
@@ -165,12 +181,16 @@ class Evaluator:
                 ledger.raised = ledger.raised + xp.count_nonzero(raised, axis=-1)
         good = good if active is None else good & active
         if gradient is not None:
-            # A gradient too large to square still shows which way is up.
-            most = ops.huge**0.45
+            most = steepest(ops)
             gradient = xp.where(good[..., None], ops.clip(gradient, -most, most), 0.0)
         return ValueAndGrad(
             xp.where(good, found.value, -math.inf), gradient, found.spacing
         )
+
+
+def steepest(ops: Ops) -> float:
+    """Give the cap on gradients. One too large to square still shows which way is up."""
+    return float(ops.huge**0.45)
 
 
 def _values(source: Any, theta: Array) -> ValueAndGrad:
@@ -186,8 +206,12 @@ def _gradients(source: Any, theta: Array) -> ValueAndGrad:
 
 
 def _differences(source: Any, theta: Array, spacing: Array = None) -> ValueAndGrad:
-    return source.differences(theta, spacing)
+    return source.differences(theta, Differencing(spacing))
 
 
 def _differences_at_scale(source: Any, theta: Array, scale: Array) -> ValueAndGrad:
-    return source.differences(theta, None, scale)
+    return source.differences(theta, Differencing(scale=scale, rough=True))
+
+
+def _rough_differences(source: Any, theta: Array, spacing: Array) -> ValueAndGrad:
+    return source.differences(theta, Differencing(spacing, rough=True))

@@ -13,7 +13,7 @@ from anygauss._density.source import (
     GRADIENTS,
     TOGETHER,
     VALUES,
-    Frame,
+    Differencing,
     Source,
     ValueAndGrad,
     answer,
@@ -48,18 +48,11 @@ class Converting:
         """See `Source`."""
         return self._convert(self.source.gradients, theta)
 
-    def differences(
-        self,
-        theta: Array,
-        spacing: Array | None = None,
-        scale: Array | None = None,
-        frame: Frame | None = None,
-    ) -> ValueAndGrad:
+    def differences(self, theta: Array, how: Differencing) -> ValueAndGrad:
         """See `Source`."""
-        spacing, scale, frame = self.source.ops.receive(
-            (spacing, scale, frame), self.ops
+        return self._convert(
+            self.source.differences, theta, self.source.ops.receive(how, self.ops)
         )
-        return self._convert(self.source.differences, theta, spacing, scale, frame)
 
     def _convert(
         self, method: Callable[..., Any], theta: Array, *rest: Any

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from anygauss._backend.ops import Ops
 from anygauss._backend.protocol import Array, Shape
-from anygauss._density.differences import central_differences
+from anygauss._density.differences import central_differences, forward_differences
 from anygauss._density.ledger import Ledger
 
 _FEW_ROWS = 4
@@ -50,6 +50,22 @@ class ValueAndGrad(NamedTuple):
     value: Array
     gradient: Array = None
     spacing: Array = None
+
+
+class Differencing(NamedTuple):
+    """How to difference. With neither `spacing` nor `scale`, steps are sought.
+
+    Attributes:
+        spacing: The steps.
+        scale: The coordinates' sds, from which the steps follow.
+        frame: The coordinates, if they are not the position's own.
+        rough: Whether one side will do, where the density has the digits to spare.
+    """
+
+    spacing: Array = None
+    scale: Array = None
+    frame: Frame | None = None
+    rough: bool = False
 
 
 class Frame(NamedTuple):
@@ -108,18 +124,9 @@ class Source:
         """Give them with the user's gradients, or autodiff's."""
         return ValueAndGrad(*self._evaluate(GRADIENTS, theta))
 
-    def differences(
-        self,
-        theta: Array,
-        spacing: Array | None = None,
-        scale: Array | None = None,
-        frame: Frame | None = None,
-    ) -> ValueAndGrad:
-        """Give them with central differences, in the coordinates of `frame` if given.
-
-        The steps are `spacing`; or follow `scale`, the coordinates' sds; or are sought.
-        """
-        ops = self.ops
+    def differences(self, theta: Array, how: Differencing) -> ValueAndGrad:
+        """Give them with differenced gradients."""
+        ops, (spacing, scale, frame, rough) = self.ops, how
 
         def function(points: Array) -> Array:
             if frame is not None:
@@ -134,10 +141,16 @@ class Source:
             ops.replace_nonfinite(raw, -math.inf),
             self.noise(ops.replace_nonfinite(raw)),
         )
+        one_sided = rough and self.ledger.eps < 1e-10 and not self.traits.noise
         if (
             scale is not None
         ):  # This share of an sd balances truncation against the noise.
-            spacing = scale * ops.xp.minimum(2 * noise ** (1 / 3), 1.0)[..., None]
+            share = 2 * noise ** (1 / 2 if one_sided else 1 / 3)
+            spacing = scale * ops.xp.minimum(share, 1.0)[..., None]
+        if one_sided:
+            return ValueAndGrad(
+                raw, forward_differences(ops, inside, theta, value, spacing), spacing
+            )
         gradient, spacing = central_differences(
             ops, inside, theta, value, noise, spacing
         )

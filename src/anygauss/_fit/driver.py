@@ -51,7 +51,7 @@ def go_on(
         (Component(first.peak, first.candidate), first.outcome.paths), ops
     )
     alone = Progress(Modes([own], True, False), paths, [], 1)
-    if first.settled:
+    if first.settled or np.all(paths.status == Status.DIVERGED):
         return first.outcome, alone
     if not _has_weights(first.outcome):  # What stands for them is not worth moving.
         first = first._replace(outcome=first.outcome._replace(sample=None))
@@ -63,6 +63,8 @@ def go_on(
     )
     if unchanged and first.even and not modes.unseen and not problem.ledger.refused:
         return first.outcome, alone  # The rivals were of no weight.
+    if first.outcome.concerns & ConcernKind.IMPROPER and _has_weights(first.outcome):
+        return first.outcome, alone
     progress = Progress(modes, _nearest_gaussians(problem.host, first, modes), [], 1)
     return sample(problem, settings, progress, first.outcome if unchanged else None)
 
@@ -179,7 +181,7 @@ def _has_weights(outcome: Any) -> bool:
 def _can_afford_chains(problem: Problem, modes: Modes) -> bool:
     ledger, each = (
         problem.ledger,
-        2 * problem.dim + 1 if problem.density.differenced else 1,
+        problem.dim + 1 if problem.density.differenced else 1,
     )
     return (
         ledger.limit is None
@@ -192,7 +194,9 @@ def _best_of(
 ) -> Outcome:
     """Start an outcome from the heaviest Gaussian, which may be no path's."""
     xp = problem.xp
-    flat = xp.all(paths.status == int(Status.FLAT))
+    flat = xp.all(paths.status == int(Status.FLAT)) | xp.any(
+        paths.status == int(Status.DIVERGED)
+    )
     status = xp.where(flat, int(Status.FLAT), paths.iterations[:1] * 0)
     gaussian, elbo = problem.ops.expand((best.gaussian, best.elbo), 0)
     outcome = finish.best_of(problem, PathRecord(gaussian, elbo, None, status, None))

@@ -24,7 +24,7 @@ from anygauss._inference.outcome import ConcernKind, Outcome, PathRecord
 from anygauss._inference.scouting import Leads
 from anygauss._inference.starts import Spread
 from anygauss._optimize.lbfgs import Stopping
-from anygauss._tuning import CLIMB_ITERATIONS, MOST_MODES, POOR_FIT, UNSEEN_MASS
+from anygauss._tuning import CLIMB_ITERATIONS, MOST_MODES, UNSEEN_MASS
 
 HISTORY = 10
 MOST_RIVALS = MOST_MODES + 2
@@ -77,7 +77,7 @@ class FirstPass(NamedTuple):
     Attributes:
         peak: The end that the candidate came from, with an axis of length 1.
         ends: Those of all the first climbs, the method's own paths first.
-        survey: Empty if the candidate fits poorly.
+        survey: Empty unless the candidate is `hopeful`: close enough for weights to be tried.
         even: Whether the weights were drawn, and will do.
         settled: Whether there is nothing left to do.
     """
@@ -87,6 +87,7 @@ class FirstPass(NamedTuple):
     peak: Ends
     ends: Ends
     survey: Survey
+    hopeful: Array
     even: Array
     settled: Array
 
@@ -123,13 +124,14 @@ def first_pass(problem: Problem, settings: Settings, starts: Array) -> FirstPass
         )
     paths = starts.shape[-2] if settings.spread is None else settings.spread.paths
     outcome = finish.best_of(problem, _record(problem, ends, paths, candidate))
+    outcome = finish.doubt_divergence(ops, outcome, ends)
     mixture, even, heaviest = (
         single(ops, candidate.gaussian),
         candidate.elbo > -math.inf,
         None,
     )
+    hopeful = weights.promising(problem, None, candidate)
     if sampling.draws:
-        hopeful = weights.promising(problem, None, candidate)
         outcome, even = problem.when(
             hopeful | settings.last,
             lambda: weights.weigh(problem, settings.wanted, outcome, mixture, 0),
@@ -137,8 +139,8 @@ def first_pass(problem: Problem, settings: Settings, starts: Array) -> FirstPass
         )
         even, heaviest = even & hopeful, _heaviest(problem, outcome)
 
-    # What a poor Gaussian predicts says nothing, so the driver looks around a better one.
-    fits = (candidate.log_ratio_variance < POOR_FIT) | settings.last
+    # A doubtful Gaussian may be in a funnel's neck, so the driver looks around a better one.
+    fits = hopeful | settings.last
     known = (
         settings.jitter,
         mixture,
@@ -157,7 +159,7 @@ def first_pass(problem: Problem, settings: Settings, starts: Array) -> FirstPass
     if settings.last:
         outcome = outcome.doubted(ops, ~alone, ConcernKind.OTHER_MODES)
         outcome = outcome.doubted(ops, ~settled, ConcernKind.UNFINISHED)
-    return FirstPass(outcome, candidate, peak, ends, survey, even, settled)
+    return FirstPass(outcome, candidate, peak, ends, survey, hopeful, even, settled)
 
 
 def _no_survey(ops: Ops, ends: Ends, no: Array) -> Survey:
@@ -192,9 +194,10 @@ def look_around(
         leads.append(
             scouting.probe_start(problem, mixture, log_mass, init, jitter, index)
         )
-    far = scouting.follow(
-        problem, heaviest_component(ops, mixture), ops.join(leads, axis)
-    )
+    best = ops.join(leads, axis)
+    if problem.density.differenced:  # Each climb then costs as much as all the probes.
+        best = ops.take(best, ops.backend.largest(best.surprise, 2))
+    far = scouting.follow(problem, heaviest_component(ops, mixture), log_mass, best)
     rivals = scouting.rivals(problem, mixture, known, ops.join([climbed, far], axis))
     places = ops.arange(MOST_RIVALS)
     order = xp.argsort(-rivals.value, axis=-1)

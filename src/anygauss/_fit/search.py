@@ -14,7 +14,7 @@ from anygauss._density.quiet import quietly
 from anygauss._distributions import factored
 from anygauss._distributions.factored import Factored
 from anygauss._errors import Status
-from anygauss._fit import candidates
+from anygauss._fit import candidates, weights
 from anygauss._fit.candidates import Candidate
 from anygauss._fit.first_pass import (
     HISTORY,
@@ -83,7 +83,7 @@ def find_modes(
     seen = [own]
     if first.outcome.concerns & ConcernKind.IMPROPER:
         return Modes(seen, True, False)
-    if not own.candidate.log_ratio_variance < POOR_FIT:
+    if not first.hopeful:
         seen, survey = _from_better_start(problem, settings, first, init)
     quiet_rounds = 0
     for _ in range(3 * QUIET_ROUNDS):
@@ -120,7 +120,7 @@ def _search_round(
     path = lbfgs.start(problem, xp.broadcast_to(init, offsets.shape), offsets, HISTORY)
     with quietly():
         ends = modes.ends_of(
-            ops, climb(problem, problem.density.value_and_grad, path, STOPPING)
+            ops, climb(problem, problem.density.rough_objective(), path, STOPPING)
         )
     return look_around(
         problem, jitter, mixture, log_mass, init, peaks, ends, None, index
@@ -142,7 +142,7 @@ def _refined(
 def _from_better_start(
     problem: Problem, settings: Settings, first: FirstPass, init: Array
 ) -> tuple[list[Component], Survey]:
-    """Replace a poor or missing Gaussian by one from the mean field, and look around that.
+    """Replace a doubtful or missing Gaussian by one from the mean field, and look around that.
 
     A hierarchy's peak is at the bottom of its funnel, far from its mass.
     """
@@ -159,7 +159,9 @@ def _from_better_start(
         ]
         start, diving = starts[int(np.argmax(elbos))], elbos[0] > elbos[1] + NEGLIGIBLE
     mean, scale = start
-    other = _refined(problem, settings, mean, scale, own.elbo)
+    other = own
+    if not (own.log_ratio_variance < POOR_FIT and _inside(host, own.gaussian, mean)):
+        other = _refined(problem, settings, mean, scale, own.elbo)
     best = other if other.elbo > own.elbo else own
     if best.elbo == -math.inf:
         return [Component(peak, best)], first.survey
@@ -187,7 +189,7 @@ def _from_better_start(
         problem, settings, survey._replace(rivals=rivals, unseen=False), seen
     )
     # The mean field may have crossed to another mode, and then the first still counts.
-    if best is other and any(
+    if best is not own and any(
         _alike(host, best.gaussian, c.candidate.gaussian) for c in others
     ):
         seen = [Component(first.peak, own)]
@@ -206,18 +208,22 @@ def _refine_rivals(
         mean, scale = peak.position[0], peak.scale[0] / 4
         new.append(Component(peak, _refined(problem, settings, mean, scale, best_elbo)))
         best_elbo = max(best_elbo, float(new[-1].candidate.elbo))
-    if survey.unseen and not any(c.candidate.elbo > best_elbo - NEGLIGIBLE for c in new) and best.candidate.log_ratio_variance < POOR_FIT:
+    # Where the fit is far from normal, tails and funnels explain that mass, and chains reach it.
+    found = any(c.candidate.elbo > best_elbo - NEGLIGIBLE for c in new)
+    if (
+        survey.unseen
+        and not found
+        and problem.run_from_host(weights.promising, None, best.candidate)
+    ):
         g = best.candidate.gaussian
         width = math.sqrt(
             factored.squared_distance(problem.host, g, survey.wide[None])[0]
             / problem.dim
         )
         scale = max(width, 2.0) * factored.conditional_scale(problem.host, g)
-        new.append(
-            Component(
-                best.peak, _refined(problem, settings, survey.wide, scale, best_elbo)
-            )
-        )
+        wide = _refined(problem, settings, survey.wide, scale, best_elbo)
+        if wide.log_ratio_variance < POOR_FIT:
+            new.append(Component(best.peak, wide))
     return new
 
 
@@ -241,6 +247,13 @@ def _weighty(host: Ops, components: list[Component]) -> list[Component]:
         ):
             kept.append(component)
     return sorted(kept or components[:1], key=lambda c: -float(c.candidate.elbo))
+
+
+def _inside(host: Ops, gaussian: Factored, point: Array) -> bool:
+    """Say whether a point is as near a Gaussian's mean as its draws are."""
+    return bool(
+        factored.squared_distance(host, gaussian, point[None])[0] < len(point) + 1
+    )
 
 
 def _alike(host: Ops, first: Factored, second: Factored) -> bool:

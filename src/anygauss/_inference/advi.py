@@ -30,8 +30,6 @@ STEP_SIZES = (0.01, 0.1, 1.0, 10.0, 100.0)
 BLOCK = 50
 """The steps of a trial, and those between entries of the trace."""
 
-_CLIMB = Stopping(max_iterations=1000, tolerance=0.03, nudge=True)
-
 
 class Settings(NamedTuple):
     """The arguments of `anygauss.advi`."""
@@ -99,9 +97,13 @@ def advi(
 ) -> Outcome:
     """Run a chain from each start, or from each Gaussian of `given`."""
     ops, xp, chains = problem.ops, problem.xp, starts.shape[0]
+    # As exact as `map_estimate`: a looser climb stops early on the ridge of unscaled data.
+    stopping = Stopping(
+        max_iterations=1000, tolerance=4 * math.sqrt(ops.eps), nudge=True
+    )
     with problem.reserving(settings.sampling.proposals + 5 * chains * elbo.FRESH_DRAWS):
         ends = modes.ends_of(
-            ops, modes.ascend(problem, starts, settings.spread, 10, _CLIMB)
+            ops, modes.ascend(problem, starts, settings.spread, 10, stopping)
         )
         own = tree_map(lambda leaf: leaf[:chains, ...], ends)
         judging = problem.random.normal(
@@ -131,7 +133,8 @@ def advi(
     # The chains may have crossed to other modes than their starts' own.
     home = scouting.Leads(gaussian.mean[:, None, :], ops.full((chains, 1), 1.0))
     reached = tree_map(
-        lambda leaf: leaf[:, 0, ...], scouting.follow(problem, gaussian, home)
+        lambda leaf: leaf[:, 0, ...],
+        scouting.follow(problem, gaussian, elbos - math.inf, home),
     )
     return finish(problem, record, settings.sampling, elbos, reached, ends)
 

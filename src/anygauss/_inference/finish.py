@@ -57,7 +57,7 @@ def finish(
     """
     ops, xp = problem.ops, problem.xp
     outcome, mixture = best_of(problem, paths), allocate(ops, paths.gaussian, log_mass)
-    evidence = outcome.elbo
+    outcome, evidence = doubt_divergence(ops, outcome, scouts), outcome.elbo
     if sampling.draws:
         batch = propose(problem, mixture, sampling.proposals, defence=defence)
         smoothed = smoothing.smooth(ops, batch.log_weights)
@@ -66,8 +66,9 @@ def finish(
         evidence = outcome.log_evidence
 
     leads, unseen, _ = scouting.probe(problem, mixture, evidence)
-    far = scouting.follow(problem, heaviest_component(ops, mixture), leads)
-    others = scouting.rivals(problem, mixture, own, ops.join([scouts, far], 0))
+    far = scouting.follow(problem, heaviest_component(ops, mixture), evidence, leads)
+    ends = ops.join([scouts, far], 0)
+    others = scouting.rivals(problem, mixture, own, ends)
     # Without a Gaussian there, a mode's mass is judged by its height and rough width.
     masses = (
         ends.value + xp.sum(xp.log(ends.scale), axis=-1) for ends in (others, own)
@@ -77,6 +78,9 @@ def finish(
     outcome = outcome.doubted(
         ops, higher | (theirs > ours - NEGLIGIBLE), ConcernKind.OTHER_MODES
     )
+    tops = xp.where(ends.status == int(Status.CONVERGED), ends.value, -math.inf)
+    short = (xp.max(tops) > xp.max(own.value) + NEGLIGIBLE) & ~higher
+    outcome = outcome.doubted(ops, short, ConcernKind.MODE_NOT_REACHED)
     if not sampling.draws:
         return outcome
 
@@ -120,6 +124,13 @@ def best_of(problem: Problem, paths: PathRecord) -> Outcome:
         ops, (problem.density.noise(elbo) > 0.5) & ~improper, ConcernKind.NOISE
     )
     return outcome.failed(ops, elbo == -math.inf, Status.NO_APPROXIMATION)
+
+
+def doubt_divergence(ops: Ops, outcome: Outcome, ends: Ends) -> Outcome:
+    """Take in climbs that rose without bound. If all did, there is no posterior."""
+    xp, diverged = ops.xp, ends.status == int(Status.DIVERGED)
+    outcome = outcome.doubted(ops, xp.any(diverged, axis=-1), ConcernKind.IMPROPER)
+    return outcome.failed(ops, xp.all(diverged, axis=-1), Status.NO_APPROXIMATION)
 
 
 def least_ess(proposals: int) -> float:

@@ -11,7 +11,7 @@ from anygauss._distributions import factored
 from anygauss._distributions.factored import Factored
 from anygauss._inference.proposals import Batch
 
-_WIDE = 20.0
+WIDE = 20.0
 """A range that a log scale can have only by spanning nine orders of magnitude."""
 
 _EDGE = 0.15
@@ -45,7 +45,7 @@ def cut_by_rounding(problem: Problem, _: None, draws: Array) -> Array:
     """
     ops, xp = problem.ops, problem.xp
     ranges = xp.max(draws, axis=-2) - xp.min(draws, axis=-2)
-    wide = xp.max(ranges, axis=-1) > _WIDE
+    wide = xp.max(ranges, axis=-1) > WIDE
 
     def cut() -> Array:
         # Where exp(u), its square or 1 − logistic(u) leaves the dtype's range.
@@ -63,7 +63,7 @@ def cut_by_rounding(problem: Problem, _: None, draws: Array) -> Array:
             axis=-2,
         )
         gaps = xp.min(xp.abs(xp.abs(ends)[..., None] - limits), axis=-1)
-        suspect = (crowded > 0.02) & (gaps < reach / 3) & (ranges[..., None, :] > _WIDE)
+        suspect = (crowded > 0.02) & (gaps < reach / 3) & (ranges[..., None, :] > WIDE)
         axis = (
             ops.arange(problem.dim)
             == xp.argmax(ops.as_float(suspect), axis=-1)[..., None]

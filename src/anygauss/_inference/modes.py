@@ -85,8 +85,14 @@ def ascend(
 ) -> lbfgs.Path:
     """Climb from each start, or from around the one."""
     path = begin(problem, starts, spread, history)
+    density = problem.density
+    objective = (
+        density.rough_objective()
+        if stopping.tolerance >= 0.01
+        else density.value_and_grad
+    )
     with quietly() if spread else nullcontext():
-        return climb(problem, problem.density.value_and_grad, path, stopping)
+        return climb(problem, objective, path, stopping)
 
 
 def find_peaks(problem: Problem, settings: Settings, starts: Array) -> Peaks:

@@ -65,7 +65,8 @@ def bulk_radius_squared(dim: int) -> float:
 
 
 def probe(
-    problem: Problem, mixture: Mixture, log_mass: Array, index: Any = 0) -> Probes:
+    problem: Problem, mixture: Mixture, log_mass: Array, index: Any = 0
+) -> Probes:
     """Walk out along random rays, and hold the density against the Gaussians' prediction.
 
     Where it has fallen much less, there is a heavy tail or the slope of another mode.
@@ -144,7 +145,7 @@ def probe_start(
     for the paths to have met it. Some points lie opposite the heaviest mode, where a
     symmetry would put its twin.
     """
-    ops, xp, dim, rows = problem.ops, problem.xp, problem.dim, 8 * PROBE_RAYS
+    ops, xp, dim, rows = problem.ops, problem.xp, problem.dim, 14 * PROBE_RAYS
     z = problem.random.normal(
         Stream.PROBE, (*problem.batch_shape, rows, dim), 2 * index + 1
     )
@@ -177,17 +178,29 @@ def _surprise(ops: Ops, excess: Array, squares: Array, dim: int) -> Array:
     return ops.replace_nonfinite((excess - 2) / (squares / 2 + dim), -math.inf)
 
 
-def follow(problem: Problem, gaussian: Factored, leads: Leads) -> Ends:
-    """Climb from the leads that are worth it, in the coordinates that `gaussian` whitens."""
+def follow(problem: Problem, gaussian: Factored, log_mass: Array, leads: Leads) -> Ends:
+    """Climb from the leads that are worth it, in the coordinates that `gaussian` whitens.
+
+    A path that comes back to where the Gaussian, of this mass, explains the density is
+    dropped: it would only find the known mode.
+    """
     ops, xp = problem.ops, problem.xp
     scale = factored.conditional_scale(ops, gaussian)[..., None, :]
+    peak = (log_mass - factored.log_normaliser(ops, gaussian))[..., None]
+
+    def explained(z: Array, value: Array) -> Array:
+        squares = ops.dot(z, z)
+        return (squares < bulk_radius_squared(problem.dim)) & (
+            value < peak - squares / 2 + 1
+        )
 
     def objective(theta: Array, spacing: Array | None, active: Array) -> ValueAndGrad:
         found = problem.density.value_and_grad_at_scale(
             factored.color(gaussian, theta), scale, active
         )
+        score = factored.whiten_gradient(gaussian, found.gradient)
         return ValueAndGrad(
-            found.value, factored.whiten_gradient(gaussian, found.gradient)
+            found.value, xp.where(explained(theta, found.value)[..., None], 0.0, score)
         )
 
     z = factored.whiten(gaussian, leads.position)
@@ -195,7 +208,10 @@ def follow(problem: Problem, gaussian: Factored, leads: Leads) -> Ends:
     status = xp.where(leads.surprise > 0, path.status, int(Status.STALLED))
     with quietly():
         path = climb(problem, objective, path._replace(status=status), _STOPPING)
-    value = xp.where(path.status == int(Status.DIVERGED), -math.inf, path.value)
+    dropped = (path.status == int(Status.DIVERGED)) | explained(
+        path.position, path.value
+    )
+    value = xp.where(dropped, -math.inf, path.value)
     position = factored.color(gaussian, path.position)
     return Ends(
         position, value, xp.broadcast_to(scale, z.shape), path.iterations, path.status

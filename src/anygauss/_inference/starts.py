@@ -35,13 +35,15 @@ def begin(
     ops, xp, dim = problem.ops, problem.xp, problem.dim
     if spread is None:
         return lbfgs.start(problem, starts, xp.zeros_like(starts), history)
+    if (
+        problem.density.differenced
+    ):  # Each climb then costs as much as a thousand proposals.
+        spread = spread._replace(scouts=max(spread.scouts - 2, 0))
     uniforms = problem.random.uniform(Stream.JITTER, (spread.paths, dim), by_row=True)
     widths = ops.array([[0.0]] + [[spread.jitter]] * (spread.paths - 1))
-    # Beyond the paths that the method has, scouts first make up Stan's usual four.
-    usual = max(min(spread.scouts - 2 * len(SCOUT_RADII), 4 - spread.paths), 0)
-    radii = np.append(
-        [1.0] * usual, np.resize(np.repeat(SCOUT_RADII, 2), spread.scouts - usual)
-    )
+    # Where the method has fewer paths than Stan's usual four, scouts make them up.
+    usual = [1.0] * max(4 - spread.paths, 0)
+    radii = np.array([*usual, *np.repeat(SCOUT_RADII, 2)])[: spread.scouts]
     reach = ops.array(radii[:, None] * (spread.jitter or DEFAULT_JITTER))
     scouts = xp.flip(mirrored(problem, spread.scouts, 0), axis=0) * reach
     offsets = xp.concat([widths * (2 * uniforms - 1), scouts])

@@ -71,7 +71,7 @@ _WORDS = {
     ConcernKind.BUDGET: ("max_evaluations is not enough, after {rows:,} rows", _GO_ON),
     ConcernKind.MODE_NOT_REACHED: (
         "the optimiser stopped short of the mode",
-        "Raise max_iterations, or start nearer.",
+        "Raise max_iterations, or use anygauss.fit.",
     ),
     ConcernKind.OTHER_MODES: (
         "there are modes that the draws leave out",
