@@ -1,6 +1,5 @@
 """Torch: `vmap` over rows, then one pass of autograd."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any

@@ -88,13 +88,13 @@ def run_chains(
         logs = np.array([mass.log_evidence for mass in masses])
         shares = np.exp(logs - problem.host.logsumexp(logs))
         states, diverging = _interleave(problem, groups, shares, goal.each)
-        found = diagnose(states)
+        found = diagnose(states[:, : max(draws // count, 1)])
         uncertain = not _share_error(shares, masses) < _MASS_ERROR
         short = len(groups) > 1 and found.ess.min() < wanted.min_ess
         if ending is not Ending.REACHED or not (uncertain or short):
             break
 
-    flat = states.reshape(-1, problem.dim)[:draws]
+    flat = _chain_after_chain(states, draws)
     shuffle = problem.generator.permutation(draws)
     evidence = problem.host.logsumexp(logs)
     heaviest = masses[int(np.argmax(shares))].batch
@@ -108,7 +108,7 @@ def run_chains(
         ess=np.asarray(np.nan_to_num(found.ess.min(), nan=draws)),
         chains=np.asarray(count),
         order=np.argsort(shuffle),
-        diverging=diverging.ravel()[:draws],
+        diverging=_chain_after_chain(diverging, draws),
         r_hat=np.asarray(np.fmax.reduce(found.r_hat)),
     )
     error = math.hypot(
@@ -162,6 +162,12 @@ def run_chains(
     return outcome._replace(
         log_evidence_se=np.asarray(math.inf if outcome.concerns else error)
     )
+
+
+def _chain_after_chain(states: Array, draws: int) -> Array:
+    """Flatten `[chains, each]`. If the chains cannot be equally long, the remainder comes last."""
+    whole, remainder = divmod(draws, len(states))
+    return np.concatenate([*states[:, :whole], states[:remainder, -1]])
 
 
 def _part_of(goal: Goal, share: float, effort: int) -> Goal:

@@ -143,7 +143,7 @@ def _by_weights(
     """Weigh where that is promising. Also says whether the weights will do."""
     best, even = modes.components[0].candidate, False
     if untried and all(
-        problem.run_from_host(weights.promising, None, c.candidate)
+        problem.run_from_host(weights.promising, False, c.candidate)
         for c in modes.components
     ):
         weighed, even = _weigh(problem, settings, outcome, modes.mixture(problem.host))

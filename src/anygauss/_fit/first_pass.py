@@ -130,7 +130,7 @@ def first_pass(problem: Problem, settings: Settings, starts: Array) -> FirstPass
         candidate.elbo > -math.inf,
         None,
     )
-    hopeful = weights.promising(problem, None, candidate)
+    hopeful = weights.promising(problem, settings.last, candidate)
     if sampling.draws:
         outcome, even = problem.when(
             hopeful | settings.last,

@@ -213,7 +213,7 @@ def _refine_rivals(
     if (
         survey.unseen
         and not found
-        and problem.run_from_host(weights.promising, None, best.candidate)
+        and problem.run_from_host(weights.promising, False, best.candidate)
     ):
         g = best.candidate.gaussian
         width = math.sqrt(

@@ -35,14 +35,14 @@ def least_share(problem: Problem) -> float:
     return EVEN_SHARE_DIFFERENCED if problem.density.differenced else EVEN_SHARE
 
 
-def promising(problem: Problem, _: None, candidate: Candidate) -> Array:
+def promising(problem: Problem, last: bool, candidate: Candidate) -> Array:
     """Say whether weights may be enough, before any are paid for.
 
     Normal log ratios of variance v leave an effective share of e⁻ᵛ. Where chains cost no
-    more than the proposals, only half that v is risked. Where they are dear, thrice is,
-    since ratios are often skewed towards the low ones, which do no harm.
+    more than the proposals, only half that v is risked. Where they are dear or this is the `last`
+    resort, thrice is, since ratios are often skewed towards the low ones, which do no harm.
     """
-    allowance = 3.0 if problem.density.differenced else 0.5
+    allowance = 3.0 if last or problem.density.differenced else 0.5
     close = candidate.log_ratio_variance < -allowance * math.log(least_share(problem))
 
     def level() -> Array:

@@ -9,18 +9,16 @@ from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
-from anygauss import _arguments, _limits
+from anygauss import _arguments
 from anygauss._backend.ops import tree_map
 from anygauss._backend.protocol import Array, Container, Tree
-from anygauss._backend.random import Randomness, Stream
 from anygauss._density.ledger import Evaluations
 from anygauss._density.target import Export
-from anygauss._distributions import factored, resampling
 from anygauss._distributions.gaussian import Gaussian
 from anygauss._inference.outcome import ConcernKind, Outcome, Sample
 from anygauss._positions.layout import Layout, labelled_arrays
 from anygauss._positions.transform import Transform, constrain
-from anygauss._results import arviz, pairs, plot
+from anygauss._results import arviz, new_draws, pairs, plot
 from anygauss._results.origin import Origin
 from anygauss._results.scalars import plain, statuses
 from anygauss._results.summary import Summary, summarise_chains
@@ -180,7 +178,7 @@ class Approximation(Container):
 
     def sample(self, n: int, rng: Any = None) -> Tree:
         """Give `n` plain draws of `gaussian`, reported as the draws are."""
-        return self._report(self._new_rows(_gaussian_rows, n, rng))
+        return self._report(self._at_random(new_draws.gaussian_rows, n, rng))
 
     def inits(self, n: int, rng: Any = None, unconstrained: bool = False) -> Tree:
         """Give `n` distinct draws, to start a sampler's chains.
@@ -188,13 +186,20 @@ class Approximation(Container):
         They are taken from `draws`, or with `draws=0` from `gaussian`. Raises
         `ValueError` if there are fewer distinct ones than `n`.
         """
-        if self._sample is None:
-            theta = self._new_rows(_gaussian_rows, n, rng)
-        else:
-            theta = self._new_rows(_distinct_rows, n, rng)
-        with self._layout.ops.on_device():
-            return (
-                self._layout.unflatten(theta) if unconstrained else self._report(theta)
+        ops = self._layout.ops
+        with ops.on_device():
+            if self._sample is None:
+                theta = self._at_random(new_draws.gaussian_rows, n, rng)
+                return (
+                    self._layout.unflatten(theta)
+                    if unconstrained
+                    else self._report(theta)
+                )
+            chosen = self._at_random(new_draws.distinct_places, n, rng)
+            if unconstrained:
+                return self._layout.unflatten(ops.take(self._sample.draws, chosen))
+            return self._static.draws.fill(
+                ops.backend, ops.take(self._arrays.draws, chosen)
             )
 
     def summary(self) -> Summary:
@@ -380,28 +385,5 @@ class Approximation(Container):
     def _report(self, theta: Array) -> Tree:
         return self._static.reporter.report(theta, self._arrays.data)
 
-    def _new_rows(self, program: Any, n: int, rng: Any) -> Array:
-        n, ops = _arguments.count("n", n), self._layout.ops
-        _limits.require_rows("n", n, self._layout.dim)
-        with ops.backend.scope(ops.device):
-            seed = ops.backend.seed(rng)
-            theta, available = ops.backend.call(program, (ops, n), self._outcome, seed)
-        if isinstance(available := self._plain(available, int), int) and available < n:
-            raise ValueError(
-                f"n is {n}, but only {available} of the draws are distinct."
-                " Ask the fit for more draws, or use sample(n)."
-            )
-        return theta
-
-
-def _gaussian_rows(static: Any, outcome: Outcome, seed: Any) -> tuple[Array, int]:
-    (ops, n), (*batch_shape, dim) = static, outcome.gaussian.mean.shape
-    normals = Randomness(ops, seed).normal(Stream.SAMPLE, (*batch_shape, n, dim))
-    return factored.color(outcome.gaussian, normals), n
-
-
-def _distinct_rows(static: Any, outcome: Any, seed: Any) -> tuple[Array, Array]:
-    (ops, n), draws = static, outcome.sample.draws
-    uniforms = Randomness(ops, seed).uniform(Stream.RESAMPLE, tuple(draws.shape[:-1]))
-    chosen, available = resampling.distinct(ops, draws, uniforms, n)
-    return ops.take(draws, chosen), available
+    def _at_random(self, program: Any, n: int, rng: Any) -> Array:
+        return new_draws.run(self._layout, program, self._outcome, n, rng)
