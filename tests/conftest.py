@@ -1,5 +1,7 @@
 """Settings and fixtures for all the tests."""
 
+import os
+
 import jax
 import numpy as np
 import pytest
@@ -9,9 +11,11 @@ import anygauss as ag
 from tests.support import JAX, NUMPY, TORCH, three_normals
 
 jax.config.update("jax_enable_x64", True)
-# Most programs here run once, so LLVM's optimisations cost far more than they save.
-# The examples, and conformance when it runs alone, keep them.
+# Most programs here run once, so compiling them well costs far more than it saves.
+# Conformance, when it runs alone, compiles as a user does.
 jax.config.update("jax_disable_most_optimizations", True)
+if jax.__version_info__ < (0, 11):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 settings.register_profile(
     "quick",

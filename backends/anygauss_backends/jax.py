@@ -17,9 +17,20 @@ from anygauss_backends._shared import amended
 _LARGE_PRODUCT = 2**13
 
 
-@lru_cache(maxsize=256)
-def _compiled(function: Callable[..., Any], static: Hashable) -> Any:
-    return jax.jit(_precise(partial(function, static)))
+def _compile(
+    function: Callable[..., Any], static: Hashable, structure: Any, _: Hashable
+) -> Any:
+    """The last argument is the rest of the key, so that each entry is one program."""
+
+    def program(*leaves: Any) -> Any:
+        return function(static, *structure.unflatten(leaves))
+
+    return jax.jit(_precise(program))
+
+
+# A whole method's program maps some 2,000 regions of memory, and Linux allows 65,530.
+_with_density = lru_cache(maxsize=20)(_compile)
+_without_density = lru_cache(maxsize=128)(_compile)
 
 
 def _precise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,6 +46,10 @@ def _precise(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*inputs)
 
     return traced
+
+
+def _is_staged(node: object) -> bool:
+    return isinstance(node, _jax_staging.Staged)
 
 
 def _take(x: Array, indices: Array, axis: int = 0) -> Array:
@@ -150,7 +165,12 @@ class JaxBackend(Backend):
         return int(staged.program.bytes_made())
 
     def call(self, function: Callable[..., Any], static: Hashable, *inputs: Any) -> Any:
-        return _compiled(function, static)(*inputs)
+        parts, structure = jax.tree.flatten(inputs, _is_staged)
+        cache = _with_density if any(map(_is_staged, parts)) else _without_density
+        kinds = tuple(
+            x.program if _is_staged(x) else getattr(x, "shape", None) for x in parts
+        )
+        return cache(function, static, structure, kinds)(*parts)
 
     def loop(self, keep_going: Any, step: Any, state: Any) -> Any:
         return jax.lax.while_loop(keep_going, step, state)
