@@ -11,8 +11,8 @@ from tests.support import run_python
 
 EXPORTS = """
     AnyGaussError Approximation ConvergenceWarning Evaluations Gaussian Mode
-    Concern ConcernKind NoApproximationError NotPositiveDefiniteError PSIS Paths Status Summary Target
-    UnreliableWarning Weighted advi constraints fit fit_many importance interop laplace
+    Concern ConcernKind NoApproximationError NotPositiveDefiniteError PSIS Paths Status Summary
+    Target UnreliableWarning Weighted advi constraints fit fit_many importance interop laplace
     map_estimate pathfinder psis
 """
 CONSTRAINTS = """

@@ -34,11 +34,12 @@ def test_threads_give_what_calls_in_turn_give(library):
 
 
 def test_two_fits_may_be_inside_one_target_at_once(eager):
-    meeting = threading.Barrier(2, timeout=60)
+    meeting, arrived = threading.Barrier(2, timeout=60), {threading.main_thread()}
 
     def log_density(x, *args):
-        if threading.current_thread() is not threading.main_thread():
-            meeting.wait()  # Equal fits make equally many calls.
+        if threading.current_thread() not in arrived:
+            arrived.add(threading.current_thread())
+            meeting.wait()
         return normal(x, *args)
 
     target = ag.Target(log_density, args=three_normals(eager).args, batched=True)

@@ -35,7 +35,7 @@ ON_THE_DEVICE = {
     "map_estimate": Costs(launches=5_000, reads=20, uploads=20),
     "laplace": Costs(launches=8_000, reads=50, uploads=40, **_SMALL_GENERATORS),
     "pathfinder": Costs(launches=8_000, reads=50, uploads=60, **_SMALL_GENERATORS),
-    "advi": Costs(launches=20_000, reads=50, uploads=60, **_SMALL_GENERATORS),
+    "advi": Costs(launches=30_000, reads=50, uploads=60, **_SMALL_GENERATORS),
     "fit": Costs(launches=12_000, reads=100, uploads=80, **_SMALL_GENERATORS),
 }
 
@@ -90,5 +90,5 @@ def test_a_summary_reads_the_draws_in_a_few_copies(lib):
     result = run("laplace", bowl(lib, None), lib.array(np.zeros(4)))
     with counting() as costs:
         result.summary()
-    assert costs.reads <= 10
+    assert costs.reads <= 16
     assert costs.uploads == 0

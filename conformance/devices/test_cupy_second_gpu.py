@@ -84,11 +84,12 @@ def test_a_generator_of_that_device_is_a_seed(second, kernels):
     assert_draws_match(second.floats(result.draws), CORRELATED.mean, CORRELATED.sd)
 
 
-def test_an_unpickled_result_returns_to_its_device(second):
+def test_an_unpickled_result_works_on_the_device_where_cupy_puts_it(lib, second):
     result = run("laplace", *normal(second, None))
     restored = pickle.loads(pickle.dumps(result))
-    second.assert_close(restored.draws, result.draws)
-    second.assert_close(restored.gaussian.covariance(), result.gaussian.covariance())
+    lib.assert_close(restored.draws, second.floats(result.draws))
+    covariance = second.floats(result.gaussian.covariance())
+    lib.assert_close(restored.gaussian.covariance(), covariance)
 
 
 def centred_on(x, centre):

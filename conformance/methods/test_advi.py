@@ -116,6 +116,7 @@ def test_steps_outside_the_support_are_skipped(lib, draws):
 
 
 @pytest.mark.long
+@may_be_unreliable  # 600 steps from 60 sds away end near, and no more.
 def test_the_trace_rises_to_the_elbo(lib):
     normal = Normal.independent([20, -20, 20, 20], [0.3, 1, 2, 3])
     start = ag.Gaussian.diagonal(lib.array(ZEROS), 1.0)

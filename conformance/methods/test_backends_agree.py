@@ -44,6 +44,8 @@ class DefaultNumbersOnJax:
     random = staticmethod(partial(by_callback, "random"))
     random_rows = staticmethod(partial(by_callback, "random_rows"))
 
+    host_seed = Backend.host_seed
+
     def seed(self, rng):
         return np.array(rng)
 

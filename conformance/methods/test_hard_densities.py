@@ -176,6 +176,7 @@ class TestAnImproperDensityIsNeverReliable:
         target = polynomial_target(lib, linear=1.0)
         assert not is_called_reliable(method, target, lib.array(0))
 
+    @pytest.mark.long
     def test_a_ridge(self, lib, method):
         target = lib.target(quadratic, np.zeros(2), np.ones((2, 2)), 0.0)
         assert not is_called_reliable(method, target, lib.array([1, 0.5]))

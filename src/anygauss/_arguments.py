@@ -27,9 +27,6 @@ def magnitude(name: str, value: Any, *, zero: bool = False) -> float:
 
 def index(value: Any, length: int) -> int:
     """Return an index among `length` as an int. It may be negative, or a 0-d array."""
-    whole = (
-        int(value)
-        if getattr(value, "shape", None) == () and value == int(value)
-        else value
-    )
-    return range(length)[operator.index(whole)]
+    if getattr(value, "shape", None) == () and float(value).is_integer():
+        value = int(value)
+    return range(length)[operator.index(value)]

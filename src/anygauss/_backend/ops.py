@@ -45,8 +45,8 @@ class Ops:
         return self.backend.index_dtype(self.device)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        name = "float64" if self.eps < 1e-10 else "float32"
-        return _restore, (self.backend, name, self.device)
+        # The result's arrays go where the library unpickles this one.
+        return _restore, (self.backend, self.full((), 0.0))
 
     def on_device(self) -> AbstractContextManager[Any]:
         """Make this device the current one, for a library that has such a thing."""
@@ -208,6 +208,5 @@ def ops_of(array: Array) -> Ops:
     return ops_for(backend, array.dtype, backend.device_of(array))
 
 
-def _restore(backend: Backend, dtype_name: str, device: Any) -> Ops:
-    dtype = getattr(backend.xp, dtype_name)
-    return ops_for(backend, backend.full((), 0.0, dtype, device).dtype, device)
+def _restore(backend: Backend, array: Array) -> Ops:
+    return ops_for(backend, array.dtype, backend.device_of(array))

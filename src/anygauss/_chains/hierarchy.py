@@ -37,6 +37,9 @@ Gradients = Callable[[Array], Array]
 _MOST_LAYERS = 3
 """Children, their hubs, and the hubs' own."""
 
+_LEAST_DRAWS = 16
+"""A block of 8 to fit, and one to judge."""
+
 _MOST_DRAWS = 600
 """The regressions have few unknowns, and little noise."""
 
@@ -87,7 +90,7 @@ def learn_layers(
         The layers, and the `[n, d]` draws and scores taken back through them.
     """
     ops, layers = host_ops(), tuple[Layer, ...]()
-    if nonlinearity(draws, scores) < NEARLY_NORMAL**2:
+    if len(draws) < _LEAST_DRAWS or nonlinearity(draws, scores) < NEARLY_NORMAL**2:
         return layers, draws, scores
     chosen = np.unique(np.linspace(0, len(draws) - 1, _MOST_DRAWS).astype(int))
     held_out = np.arange(len(chosen)) // 8 % 4 == 0  # Neighbours may be copies.
@@ -131,7 +134,7 @@ def learn_layers(
 def _candidates(
     draws: Array, scores: Array, edges: Edges, gaussian: Factored, gradients: Gradients
 ) -> list[Layer]:
-    """Make layers, the plainest first: for one hub each, for several, for coupled or curved children."""
+    """Make layers, plainest first: for one hub each, several, and coupled or curved children."""
     groups = _by_main_hubs(draws, scores, edges)
     layers, dim = [_assemble(draws, groups)], draws.shape[1]
     counts = Counter(hub for hubs in edges.values() for hub, _ in hubs)

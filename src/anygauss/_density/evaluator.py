@@ -77,26 +77,35 @@ class Evaluator:
     def value_and_grad_at_scale(
         self, theta: Array, scale: Array, active: Array | None = None
     ) -> ValueAndGrad:
-        """Give the same, to a millionth of an sd or so, where the coordinates' conditional sds are about `scale`."""
+        """Give the same more cheaply, where the conditional sds are about `scale`."""
         if not self.differenced:
             return self._evaluate(_gradients, theta, active)
         return self._evaluate(_differences_at_scale, theta, active, scale)
 
+    @property
+    def differences_along_frames(self) -> bool:
+        """Whether `value_and_grad_along` keeps digits that the other gradients would lose."""
+        return self.differenced and self.turns is None and not self.batch_shape
+
     def value_and_grad_along(
-        self, origin: Array, axes: Array, z: Array
+        self, origin: Array, axes: Array, z: Array, rough: bool = False
     ) -> ValueAndGrad:
         """Give those of z ↦ density(origin + z · axes), for one data set.
 
         `z` is `[n, d]`, and the `[d, d]` axes are about one sd long. Differences are
         taken along them, which keeps the digits that strong correlations would cost.
+        `rough` ones may be one-sided.
         """
-        if not self.differenced or self.turns is not None:
+        if not self.differences_along_frames:
             found = self.value_and_grad(origin + z @ axes)
             return ValueAndGrad(found.value, found.gradient @ axes.mT)
 
         def request(source: Any, z: Array) -> ValueAndGrad:
             return source.differences(
-                z, Differencing(scale=self.xp.ones_like(z), frame=Frame(origin, axes))
+                z,
+                Differencing(
+                    scale=self.xp.ones_like(z), frame=Frame(origin, axes), rough=rough
+                ),
             )
 
         return self._evaluate(request, z, None)

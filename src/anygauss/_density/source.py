@@ -142,10 +142,10 @@ class Source:
             self.noise(ops.replace_nonfinite(raw)),
         )
         one_sided = rough and self.ledger.eps < 1e-10 and not self.traits.noise
-        if (
-            scale is not None
-        ):  # This share of an sd balances truncation against the noise.
-            share = 2 * noise ** (1 / 2 if one_sided else 1 / 3)
+        if scale is not None:
+            # This share of an sd balances truncation against the noise. Along a frame's
+            # axes truncation is never magnified, so one side can afford the longer step.
+            share = 2 * noise ** (1 / 2 if one_sided and frame is None else 1 / 3)
             spacing = scale * ops.xp.minimum(share, 1.0)[..., None]
         if one_sided:
             return ValueAndGrad(

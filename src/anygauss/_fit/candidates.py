@@ -81,6 +81,17 @@ def scale_dependence(problem: Problem, _: None, gaussian: Factored) -> Array:
     )
 
     def scores(z: Array) -> tuple[Array, Array]:
+        if (
+            problem.density.differences_along_frames
+            and gaussian.variances.shape[-1] == dim
+        ):
+            axes = factored.color(
+                gaussian._replace(mean=0 * gaussian.mean), ops.eye(dim)
+            )
+            found = problem.density.value_and_grad_along(
+                gaussian.mean, axes, z, rough=True
+            )
+            return found.value, found.gradient
         found = problem.density.value_and_grad_at_scale(
             factored.color(gaussian, z), scale
         )

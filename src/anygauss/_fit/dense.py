@@ -147,14 +147,8 @@ def _measure(
     problem: Problem, frame: _Frame, z: Array, scale: Array, active: Array
 ) -> _Step:
     ops, xp, draws = problem.ops, problem.xp, z.shape[-2]
-    theta = frame.mean[..., None, :] + z @ frame.root
-    # Differences want about the conditional sds, which the marginal ones bound.
-    scale = xp.minimum(30 * scale, xp.sqrt(ops.dot(frame.root.mT, frame.root.mT)))
-    values, gradients, _ = problem.density.value_and_grad_at_scale(
-        theta, scale[..., None, :], active[..., None]
-    )
+    values, scores = _scores(problem, frame, z, scale, active)
     estimate = elbo.cut_mean(ops, values + ops.dot(z, z) / 2) + frame.log_det
-    scores = gradients @ frame.root.mT
     score = xp.sum(scores, axis=-2) / draws
     hessian = ops.replace_nonfinite(scores.mT @ z / -draws)
     curvatures, axes = xp.linalg.eigh((hessian + hessian.mT) / 2)
@@ -172,3 +166,21 @@ def _measure(
         ops.vecmat(score, axes),
         ops.mean(ops.dot(even, even)),
     )
+
+
+def _scores(
+    problem: Problem, frame: _Frame, z: Array, scale: Array, active: Array
+) -> tuple[Array, Array]:
+    """Give the log densities at the frame's draws, and their gradients in the frame."""
+    ops, xp, density = problem.ops, problem.xp, problem.density
+    if density.differences_along_frames:
+        found = density.value_and_grad_along(frame.mean, frame.root, z, rough=True)
+        return found.value, found.gradient
+    # Differences want about the conditional sds, which the marginal ones bound.
+    scale = xp.minimum(30 * scale, xp.sqrt(ops.dot(frame.root.mT, frame.root.mT)))
+    found = density.value_and_grad_at_scale(
+        frame.mean[..., None, :] + z @ frame.root,
+        scale[..., None, :],
+        active[..., None],
+    )
+    return found.value, found.gradient @ frame.root.mT

@@ -214,7 +214,7 @@ def _too_narrow(ops: Ops, mixture: Mixture, batch: Batch, smoothed: Smoothed) ->
     ratios = xp.maximum(smoothed.log_weights, xp.max(smoothed.log_weights) - 20)
     ratios = ratios - ops.mean(ratios)
     # Multiplying by the weights as well keeps the iteration off downward curvature.
-    direction = z[xp.argmax(weights), :]
+    direction = ops.pick(z, xp.argmax(weights))
     for factors in (ratios, weights, ratios, ratios):
         direction = (factors * (z @ direction)) @ z
         direction = direction / xp.sqrt(ops.dot(direction, direction))

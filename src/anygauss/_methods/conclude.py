@@ -129,7 +129,8 @@ def _raise_failure(
     raised = f" It raised {first_error}" if first_error else ""
     if host(outcome.elbo) > -np.inf:
         raise NoApproximationError(
-            f"no proposal has positive density. Declare the support's bounds as constraints.{raised}"
+            "no proposal has positive density."
+            f" Declare the support's bounds as constraints.{raised}"
         )
     raise NoApproximationError(
         f"every path failed ({', '.join(status.name for status in statuses)}). The density"

@@ -22,7 +22,8 @@ def read_data_sets(args: tuple[Any, ...]) -> tuple[Any, ...]:
         if hasattr(leaf, "columns"):
             raise TypeError(
                 f"{locate('args', path)} is a {type_name(leaf)}, whose rows may be data sets or"
-                " observations. Pass frame.to_numpy() with a row for each data set, or close over it."
+                " observations. Pass frame.to_numpy() with a row for each data set,"
+                " or close over it."
             )
         if type(leaf) is not list:
             return (

@@ -279,6 +279,5 @@ def _report_seed(rng: Any) -> int:
         return backend.host_seed(rng) % 2**32 if backend.is_concrete(rng) else 0
     if isinstance(rng, np.random.Generator):
         return zlib.crc32(repr(rng.bit_generator.state).encode())
-    return (
-        zlib.crc32(bytes(rng.get_state().tolist())) if hasattr(rng, "get_state") else 0
-    )
+    state = rng.get_state() if hasattr(rng, "get_state") else None  # Torch's.
+    return zlib.crc32(bytes(state.tolist())) if is_array(state) else 0

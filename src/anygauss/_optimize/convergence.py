@@ -105,6 +105,7 @@ def check_convergence(
     paused, squared = path.status == NEEDS_CHECK, path.gradient**2
     noise = 8 * problem.density.noise(path.value)
     steps, change_squares = inverse_hessian.column_squares(ops, h)
+    change_squares = ops.replace_nonfinite(change_squares)  # An overflow tells nothing.
     nearby = (path.value - progress.value < 1)[..., None]
     curvature = xp.maximum(change_squares, xp.where(nearby, progress.curvature, 0.0))
 
