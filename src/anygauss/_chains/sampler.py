@@ -76,47 +76,44 @@ def sample(problem: Problem, chains: Chains, goal: Goal) -> Ending:
         taken = history.transitions
         whole = _least_ess(history.spaced(len(history)).theta)
         problem.note = f"ESS {min(whole, needed):.0f} of {needed:.0f}"
-        diverging = history.divergent_share > DIVERGENT_SHARE
+        # Smaller steps may yet end the divergences.
+        too_bold = (
+            history.divergent_share > DIVERGENT_SHARE and chains.acceptance < 0.95
+        )
         shortfall = needed / whole
         if len(history) >= judged and shortfall <= 1:
             shortfall = _shortfall(history, goal, judged, needed, whole)
-            if shortfall <= 1 and not (diverging and chains.acceptance < 0.95):
-                return Ending.REACHED
-
+        enough = len(history) >= judged and shortfall <= 1
+        if enough and not too_bold:
+            return Ending.REACHED
         if runaways(problem, chains).any():
             return Ending.RUNAWAY
-        if (
-            ledger.limit is not None
-            and taken > before
-            and ledger.rows > ledger.limit / 5
-        ):
-            # Learning may yet gain a factor of ten, but not more.
-            projected = (
-                (ledger.rows - rows) / (taken - before) * taken * (shortfall - 1)
-            )
-            if projected > 10 * (ledger.limit - ledger.rows):
+        if taken > before:
+            rows_per_transition = (ledger.rows - rows) / (taken - before)
+            if _is_out_of_reach(problem, rows_per_transition * taken * (shortfall - 1)):
                 return Ending.HOPELESS
+
         # What has been kept is given up only while it is a small part of what is needed.
         ripe = taken >= 3 * chains.window
         affordable = ledger.limit is None or ledger.rows < ledger.limit / 2
-        if (
-            ripe
-            and affordable
-            and (shortfall > 4 or (diverging and chains.acceptance < 0.95))
-        ):
-            if diverging:
+        if ripe and affordable and (shortfall > 4 or too_bold):
+            if history.divergent_share > DIVERGENT_SHARE:
                 chains.acceptance = (1 + chains.acceptance) / 2
             _learn_again(problem, chains, taken)
             chains.window *= 2
             _settle(problem, chains)
             wanted = 3 * chains.window
-        elif shortfall <= 1 and len(history) >= judged:
+        elif enough:
             return Ending.REACHED
         else:
-            wanted = max(
-                math.ceil(taken * min(max(1.1 * shortfall, 1.15), 2)),
-                min(judged, 3 * taken),
-            )
+            growth = min(max(1.1 * shortfall, 1.15), 2)
+            wanted = max(math.ceil(taken * growth), min(judged, 3 * taken))
+
+
+def _is_out_of_reach(problem: Problem, rows_to_go: float) -> bool:
+    """Judge once a fifth of the budget is spent. Learning may yet gain a factor of ten."""
+    limit, spent = problem.ledger.limit, problem.ledger.rows
+    return limit is not None and spent > limit / 5 and rows_to_go > 10 * (limit - spent)
 
 
 def _shortfall(
@@ -184,9 +181,8 @@ def runaways(problem: Problem, chains: Chains) -> Array:
     )
     growing &= len(chains.spreads) > 4
     growth = np.ptp(draws, axis=0) / np.maximum(chains.spreads[0], 1e-300)
-    if (
-        growth[widest := int(np.argmax(growth))] > 20
-    ):  # A normal's range is 5 times that spread.
+    widest = int(np.argmax(growth))
+    if growth[widest] > 20:  # A normal's range is 5 times that spread.
         ends = draws[[np.argmin(draws[:, widest]), np.argmax(draws[:, widest])]]
         far = ends.copy()
         far[:, widest] += 1e9 * (ends[:, widest] - ends[::-1, widest])

@@ -175,7 +175,8 @@ class Gaussian(Container):
         log_det = self.log_det
 
         def preconditioned(z: Tree, *args: Any) -> Array:
-            return log_density(self.color(z), *args) + log_det
+            with self._static.ops.on_device():
+                return log_density(self.color(z), *args) + log_det
 
         return preconditioned
 

@@ -80,16 +80,14 @@ def sample(
     Args:
         tried: The first pass's outcome, if these Gaussians have had their chance there.
     """
-    wanted, modes, host = settings.wanted, progress.modes, problem.host
+    modes, host, ledger = progress.modes, problem.host, problem.ledger
     best = modes.components[0].candidate
     outcome = problem.run_from_host(_best_of, None, progress.paths, best)
     outcome = outcome.doubted(
         host, np.bool(not modes.complete), ConcernKind.OTHER_MODES
     )
-    if not wanted.sampling.draws:
-        return outcome.checked(
-            host, np.asarray(0), np.bool(problem.ledger.refused)
-        ), progress
+    if not settings.wanted.sampling.draws:
+        return _with_budget_checked(problem, outcome), progress
 
     weighed = tried if tried is not None and _has_weights(tried) else None
     hopeless = bool(outcome.status or outcome.concerns & _BEYOND_HELP)
@@ -97,39 +95,44 @@ def sample(
         weighed, even = _by_weights(
             problem, settings, outcome, modes, weighed, tried is None
         )
-        if even and weighed is not None and not problem.ledger.refused:
+        if even and weighed is not None and not ledger.refused:
             return weighed, progress
 
-    if not hopeless and (progress.groups or _can_afford_chains(problem, modes)):
-        try:
-            groups = [chains.copy() for chains in progress.groups]
-            groups = groups or by_chains.start_chains(
-                problem, modes, wanted.sampling.draws
-            )
-        except (OutOfBudget, OutOfSupport):
-            pass
-        else:
-            outcome = by_chains.run_chains(problem, wanted, outcome, groups)
-            if len(groups) == 1:
-                outcome = _with_better_gaussian(
-                    problem, outcome, groups[0], settings.rank
-                )
-            return outcome, progress._replace(groups=groups)
+    groups = [] if hopeless else _chains(problem, settings, progress)
+    if groups:
+        outcome = by_chains.run_chains(problem, settings.wanted, outcome, groups)
+        if len(groups) == 1:
+            outcome = _with_better_gaussian(problem, outcome, groups[0], settings.rank)
+        return outcome, progress._replace(groups=groups)
 
     # Chains cannot run, so the weights' draws are the best there are.
     if weighed is None:
         weighed, _ = _weigh(problem, settings, outcome, modes.mixture(host))
     if not hopeless and not weighed.status:
-        poor = (
-            ConcernKind.LOW_ESS
-            if _can_afford_chains(problem, modes)
-            else ConcernKind.BUDGET
-        )
-        weighed = weighed.doubted(host, np.True_, poor)
+        affordable = _can_afford_chains(problem, modes)
+        reason = ConcernKind.LOW_ESS if affordable else ConcernKind.BUDGET
+        weighed = weighed.doubted(host, np.True_, reason)
     weighed = weighed._replace(log_evidence_se=np.asarray(math.inf))
-    return weighed.checked(
-        host, np.asarray(0), np.bool(problem.ledger.refused)
-    ), progress
+    return _with_budget_checked(problem, weighed), progress
+
+
+def _chains(problem: Problem, settings: Settings, progress: Progress) -> list[Chains]:
+    """Take up each mode's chains, or start them. There are none if they cannot start."""
+    if progress.groups:
+        return [chains.copy() for chains in progress.groups]
+    if not _can_afford_chains(problem, progress.modes):
+        return []
+    try:
+        return by_chains.start_chains(
+            problem, progress.modes, settings.wanted.sampling.draws
+        )
+    except (OutOfBudget, OutOfSupport):
+        return []
+
+
+def _with_budget_checked(problem: Problem, outcome: Outcome) -> Outcome:
+    exhausted = np.bool(problem.ledger.refused)
+    return outcome.checked(problem.host, status=np.asarray(0), exhausted=exhausted)
 
 
 def _by_weights(
@@ -179,14 +182,10 @@ def _has_weights(outcome: Any) -> bool:
 
 
 def _can_afford_chains(problem: Problem, modes: Modes) -> bool:
-    ledger, each = (
-        problem.ledger,
-        problem.dim + 1 if problem.density.differenced else 1,
-    )
-    return (
-        ledger.limit is None
-        or ledger.limit - ledger.rows > _LEAST_GRADIENTS * each * len(modes.components)
-    )
+    ledger = problem.ledger
+    rows_per_gradient = problem.dim + 1 if problem.density.differenced else 1
+    needed = _LEAST_GRADIENTS * rows_per_gradient * len(modes.components)
+    return ledger.limit is None or ledger.limit - ledger.rows > needed
 
 
 def _best_of(
