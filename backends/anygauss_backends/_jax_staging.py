@@ -61,9 +61,8 @@ class Staged:
     def __call__(self, *inputs: Any) -> Any:
         run = partial(jax.core.eval_jaxpr, self.program.jaxpr, self.constants)
         if any("callback" in name for name in self.program.primitives):
-            run = sequential_vmap(
-                run
-            )  # A callback takes only the shapes it was traced at.
+            # A callback takes only the shapes it was traced at.
+            run = sequential_vmap(run)
         return self.program.results.unflatten(run(*jax.tree.leaves(inputs)))
 
     def tree_flatten(self) -> tuple[Any, Program]:

@@ -35,8 +35,12 @@ def test_mean_field_finds_the_conditional_variances(lib):
 @pytest.mark.long
 def test_one_draw_a_step_fits_independent_coordinates(lib):
     normal = Normal.independent([1, -2, 3, 0], [0.3, 1, 2, 3])
-    result = ag.advi(normal.target(lib), lib.array(ZEROS), steps=1500, rng=0)
-    assert_gaussian_matches(lib, result.gaussian, normal, 0.1)
+    starts = lib.array([ZEROS] * 8)
+    result = ag.advi(normal.target(lib), starts=starts, steps=1500, rng=0)
+    # One run errs by about 0.04 sds, so the mean of eight is held to several of its errors.
+    fits = result.paths.gaussian
+    assert_near_mean(lib.floats(fits.mean).mean(axis=0), normal, 0.1)
+    assert_covariance_matches(lib.floats(fits.covariance()).mean(axis=0), normal, 0.1)
     assert_draws_match(lib.floats(result.draws), normal.mean, normal.sd)
 
 

@@ -124,10 +124,8 @@ def _states(problem: Problem, geometry: Geometry, z: Array, block: int) -> State
     """Evaluate `[n, d]` whitened points. A backend that compiles gets `block` at a time."""
     size = block if problem.backend.compiles else len(z)
     padded = np.resize(z, (-(-len(z) // size) * size, z.shape[1]))
-    placed, refused = (
-        problem.ops.receive(geometry, problem.host),
-        problem.ledger.refused,
-    )
+    placed = problem.ops.receive(geometry, problem.host)
+    refused = problem.ledger.refused
     with quietly():
         parts = [
             problem.run(
@@ -143,12 +141,8 @@ def _states(problem: Problem, geometry: Geometry, z: Array, block: int) -> State
 
 def learn(problem: Problem, chains: Chains) -> None:
     """Fit the layers and the metric to the lessons, and move the chains into them."""
-    host, dim, old, count = (
-        problem.host,
-        problem.dim,
-        chains.geometry,
-        len(chains.state.z),
-    )
+    host, dim, old = problem.host, problem.dim, chains.geometry
+    count = len(chains.state.z)
     identity = Linear.of(host, factored.diagonal(host, np.zeros(dim), np.ones(dim)))
 
     def gradients(theta: Array) -> Array:

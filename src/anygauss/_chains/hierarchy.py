@@ -113,9 +113,8 @@ def learn_layers(
         edges, best = find_edges(draws[chosen], scores[chosen], gaussian), None
         # Each layer, and each richer form of it, must repay the time that it adds to a step.
         options = []
-        with suppress(
-            np.linalg.LinAlgError
-        ):  # Draws that are all alike determine nothing.
+        # Draws that are all alike determine nothing.
+        with suppress(np.linalg.LinAlgError):
             options = _candidates(
                 draws[fitting], scores[fitting], edges, gaussian, pulled_gradients
             )
@@ -186,10 +185,8 @@ def _by_main_hubs(draws: Array, scores: Array, edges: Edges) -> list[_Group]:
         few = Family(*(field[:: len(field) // 16 + 1] for field in family))
         parents = _independent(draws, scores, few).parents
         faint = sign * follows_hub(x, scores, x[:, hub], x[:, parents]) > _FAINT
-        (
-            faint[np.concatenate([f.children for f in families])],
-            faint[family.children],
-        ) = False, True
+        faint[np.concatenate([f.children for f in families])] = False
+        faint[family.children] = True
         faint[[hub, *parents, *(g.hubs[0, 0] for g in groups)]] = False
         (children,) = np.nonzero(faint & ~claimed)
         if len(children):

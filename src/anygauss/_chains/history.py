@@ -46,10 +46,8 @@ class History:
         for theta, ratio, diverging in zip(
             record.theta, record.log_ratio, record.diverging, strict=True
         ):
-            self.transitions, self._divergences = (
-                self.transitions + 1,
-                self._divergences + diverging,
-            )
+            self.transitions = self.transitions + 1
+            self._divergences = self._divergences + diverging
             if self.transitions % self._stride == 0:
                 self._states.append(Kept(theta.copy(), ratio, self._divergences))
             if len(self._states) >= 2 * (self.capacity // 2 + 1):

@@ -66,9 +66,8 @@ def find_edges(draws: Array, scores: Array, gaussian: Factored) -> Edges:
     sd = np.maximum(draws.std(axis=0), 1e-300)
     x, excess = (draws - draws.mean(axis=0)) / sd, excess - excess.mean(axis=0)
     excess -= x * np.mean(excess * x, axis=0)  # Skew is not a hub.
-    excess /= np.maximum(
-        excess.std(axis=0), 0.2
-    )  # Nor is a pattern in errors that are tiny.
+    # Nor is a pattern in errors that are tiny.
+    excess /= np.maximum(excess.std(axis=0), 0.2)
 
     candidates = np.argsort(-score_errors(draws, scores, gaussian))[
         : max(_MOST_PAIRS // dim, 8)

@@ -26,10 +26,8 @@ def fit_margins(x: Array, scores: Array) -> Margins | None:
     The Fisher divergence from a standard normal is a sum over the coordinates, so each
     takes the shape that makes its own term least.
     """
-    dim, rows = (
-        x.shape[1],
-        np.unique(np.linspace(0, len(x) - 1, _MOST_DRAWS).astype(int)),
-    )
+    dim = x.shape[1]
+    rows = np.unique(np.linspace(0, len(x) - 1, _MOST_DRAWS).astype(int))
     x, scores = x[rows], scores[rows]
     worst = np.argsort(-np.mean((scores + x) ** 2, axis=0))[:_MOST_COORDINATES]
     x, scores = x[:, worst], scores[:, worst]

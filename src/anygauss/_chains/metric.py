@@ -52,9 +52,8 @@ def fit_metric(draws: Array, scores: Array, most: int = MOST_DIRECTIONS) -> Fact
         rows = min(rows, most // 2, max(2**23 // dim, 8))
         chosen = np.linspace(0, len(x) - 1, rows).astype(int)
         x, g = x[chosen], g[chosen]
-        if (
-            dim > 2 * rows
-        ):  # Outside the span of these, the diagonal is all that is known.
+        # Outside the span of these, the diagonal is all that is known.
+        if dim > 2 * rows:
             basis = np.linalg.qr(np.concatenate([x, g]).T).Q
             x, g = x @ basis, g @ basis
 

@@ -175,9 +175,8 @@ def compare_slopes(problem: Problem, theta: Array) -> tuple[Array, Array]:
         sd = xp.sqrt(state.length / xp.abs(bend))
         agreed = xp.abs(gap) <= 1e-4 * xp.abs(claimed) + noise + 0.03 / sd
         refuted = ~agreed & (xp.abs(gap - before) < 0.05 * xp.abs(gap))
-        refuted = refuted & (
-            xp.max(xp.abs(mean), axis=-1) < steepest(ops) / 4
-        )  # Else it was capped.
+        # Else it was capped.
+        refuted = refuted & (xp.max(xp.abs(mean), axis=-1) < steepest(ops) / 4)
         slopes = xp.stack([measured, claimed], axis=-1)
         # Beside the mode even a wrong sign is that small, so look again an sd away.
         masked = agreed & (xp.abs(gap) > 0.1 * xp.abs(claimed) + noise)
@@ -187,10 +186,8 @@ def compare_slopes(problem: Problem, theta: Array) -> tuple[Array, Array]:
 
     batch_shape = problem.batch_shape
     no = ops.flags(batch_shape, False)
-    lengths, unknown = (
-        ops.full(batch_shape, longest),
-        ops.full((*batch_shape, 2), math.nan),
-    )
+    lengths = ops.full(batch_shape, longest)
+    unknown = ops.full((*batch_shape, 2), math.nan)
     start = _Comparison(_displaced(problem, theta), lengths, unknown, no, no)
     state = problem.loop(undecided, compare, start)
     return state.slopes, state.refuted

@@ -137,10 +137,8 @@ class Source:
             return ops.replace_nonfinite(function(points), -math.inf)
 
         raw = function(theta)
-        value, noise = (
-            ops.replace_nonfinite(raw, -math.inf),
-            self.noise(ops.replace_nonfinite(raw)),
-        )
+        value = ops.replace_nonfinite(raw, -math.inf)
+        noise = self.noise(ops.replace_nonfinite(raw))
         one_sided = rough and self.ledger.eps < 1e-10 and not self.traits.noise
         if scale is not None:
             # This share of an sd balances truncation against the noise. Along a frame's

@@ -62,9 +62,8 @@ def start_chains(problem: Problem, modes: Modes, draws: int) -> list[Chains]:
                 problem, component.candidate.gaussian, piece, count, capacity
             )
         )
-        adaptation.advance(
-            problem, groups[-1], rate=1.0
-        )  # So that each has some states.
+        # So that each has some states.
+        adaptation.advance(problem, groups[-1], rate=1.0)
     return groups
 
 
@@ -231,17 +230,13 @@ def _interleave(
     levels = (np.arange(count * each) + generator.random()) / (count * each)
     owners = np.searchsorted(np.cumsum(shares)[:-1], levels)
     owners = generator.permutation(owners).reshape(count, each)
-    states, diverging = (
-        np.empty((count, each, problem.dim)),
-        np.zeros((count, each), bool),
-    )
+    states = np.empty((count, each, problem.dim))
+    diverging = np.zeros((count, each), bool)
     for index, chains in enumerate(groups):
         places = owners == index
         if most := places.sum(axis=1).max():
-            kept, used = (
-                chains.history.spaced(most),
-                np.arange(most) < places.sum(axis=1)[:, None],
-            )
+            kept = chains.history.spaced(most)
+            used = np.arange(most) < places.sum(axis=1)[:, None]
             states[places] = kept.theta[used]
             diverging[places] = (np.diff(kept.divergences, prepend=0) > 0)[used]
     return states, diverging

@@ -69,16 +69,10 @@ def scale_dependence(problem: Problem, _: None, gaussian: Factored) -> Array:
     each, a mixed difference along the hub and a vector of signs gives the change in the
     Hessian times that vector, whose squared length estimates the change's own.
     """
-    ops, xp, batch_shape, dim = (
-        problem.ops,
-        problem.xp,
-        problem.batch_shape,
-        problem.dim,
-    )
-    scale, tried = (
-        factored.conditional_scale(ops, gaussian)[..., None, :],
-        min(_HUBS_TRIED, dim),
-    )
+    ops, xp, batch_shape = problem.ops, problem.xp, problem.batch_shape
+    dim = problem.dim
+    scale = factored.conditional_scale(ops, gaussian)[..., None, :]
+    tried = min(_HUBS_TRIED, dim)
 
     def scores(z: Array) -> tuple[Array, Array]:
         if (

@@ -61,12 +61,8 @@ def refine(
 
     Unless `patient`, it also stops once it is plain that chains will have to take over.
     """
-    ops, xp, batch_shape, dim = (
-        problem.ops,
-        problem.xp,
-        problem.batch_shape,
-        problem.dim,
-    )
+    ops, xp, batch_shape = problem.ops, problem.xp, problem.batch_shape
+    dim = problem.dim
     # d pairs determine the Hessian, and the spare ones average what is not quadratic.
     half = dim + (6 if problem.density.differenced else 24)
     normals = problem.random.normal(Stream.REFINE, (*batch_shape, half, dim))

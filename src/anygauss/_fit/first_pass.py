@@ -125,11 +125,9 @@ def first_pass(problem: Problem, settings: Settings, starts: Array) -> FirstPass
     paths = starts.shape[-2] if settings.spread is None else settings.spread.paths
     outcome = finish.best_of(problem, _record(problem, ends, paths, candidate))
     outcome = finish.doubt_divergence(ops, outcome, ends)
-    mixture, even, heaviest = (
-        single(ops, candidate.gaussian),
-        candidate.elbo > -math.inf,
-        None,
-    )
+    mixture = single(ops, candidate.gaussian)
+    even = candidate.elbo > -math.inf
+    heaviest = None
     hopeful = weights.promising(problem, settings.last, candidate)
     if sampling.draws:
         outcome, even = problem.when(

@@ -49,12 +49,8 @@ def refine(
 
     Unless `patient`, a gain that is small beside the dimension is left to the chains.
     """
-    ops, xp, batch_shape, axis = (
-        problem.ops,
-        problem.xp,
-        problem.batch_shape,
-        len(problem.batch_shape),
-    )
+    ops, xp, batch_shape = problem.ops, problem.xp, problem.batch_shape
+    axis = len(problem.batch_shape)
 
     def improving(state: _State) -> Array:
         return (state.failures < 2) & (state.rounds < _MOST_ROUNDS)

@@ -75,11 +75,8 @@ def find_modes(
     problem: Problem, settings: Settings, first: FirstPass, init: Array
 ) -> Modes:
     """Refine each rival, and search on until several rounds in a row find nothing new."""
-    host, survey, own = (
-        problem.host,
-        first.survey,
-        Component(first.peak, first.candidate),
-    )
+    host, survey = problem.host, first.survey
+    own = Component(first.peak, first.candidate)
     seen = [own]
     if first.outcome.concerns & ConcernKind.IMPROPER:
         return Modes(seen, True, False)

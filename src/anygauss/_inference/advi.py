@@ -230,9 +230,8 @@ def _block_runner(
 ) -> Callable[[_Ascent, Array, Array, Any], _Block]:
     ops, xp, dim, rank = problem.ops, problem.xp, problem.dim, settings.rank
     length, identity = min(BLOCK, settings.steps), ops.eye(rank)
-    free = ops.array(
-        np.triu(np.ones((1 + rank, dim)), -1)
-    )  # B's upper triangle is zero.
+    # B's upper triangle is zero.
+    free = ops.array(np.triu(np.ones((1 + rank, dim)), -1))
 
     def run_block(ascent: _Ascent, unit: Array, step_size: Array, block: Any) -> _Block:
         units = unit[..., None, :]  # The chain rule for μ.
@@ -253,10 +252,8 @@ def _block_runner(
 
         def step(state: tuple[_Ascent, Array], index: Any) -> tuple[Any, Array]:
             (parameters, squares, share), total = state
-            mean, scale = (
-                parameters[..., :1, :] * units,
-                xp.exp(parameters[..., 1:2, :]),
-            )
+            mean = parameters[..., :1, :] * units
+            scale = xp.exp(parameters[..., 1:2, :])
 
             def gradient_at(offsets: Array) -> tuple[Array, Array]:
                 found = problem.density.value_and_grad_at_scale(mean + offsets, scale)
@@ -279,10 +276,8 @@ def _block_runner(
 
         start = ascent, xp.zeros_like(ascent.parameters)
         (ascent, total), elbos = problem.scan(step, start, length)
-        elbos, average = (
-            ops.replace_nonfinite(xp.moveaxis(elbos, 0, -1), -math.inf),
-            total / length,
-        )
+        elbos = ops.replace_nonfinite(xp.moveaxis(elbos, 0, -1), -math.inf)
+        average = total / length
         rest = dim * factored.HALF_LOG_2PI + xp.sum(average[..., 1, :], axis=-1)
         if rank:
             loadings = ascent.parameters[..., 2:, :]
@@ -312,8 +307,7 @@ def _supervise(ops: Ops, run: _Run, block: _Block, late: Any) -> _Run:
         run.late_blocks + weight,
     )
     back = run._replace(
-        ascent=_Ascent.starting(xp, run.safe),
-        step_size=run.step_size / 10,
+        ascent=_Ascent.starting(xp, run.safe), step_size=run.step_size / 10
     )
     # Single estimates are noisy, but in a sound block some are near the best ELBO.
     sound = block.best_elbo > run.safe_elbo - 10 - math.sqrt(run.safe.shape[-1])
@@ -345,10 +339,8 @@ def _diagonal(ops: Ops, rank: int, mean: Array, sd: Array) -> _Beginning:
 def _from_gaussian(ops: Ops, rank: int, given: Factored) -> _Beginning:
     """Begin as near to a stack of Gaussians as the family allows."""
     xp, (chains, dim) = ops.xp, given.mean.shape
-    loadings, kept = (
-        ops.full((chains, rank, dim), 0.0),
-        min(rank, given.variances.shape[-1]),
-    )
+    loadings = ops.full((chains, rank, dim), 0.0)
+    kept = min(rank, given.variances.shape[-1])
     unit = xp.sqrt(factored.variance(ops, given))
     if kept == 0:  # The mean-field Gaussian nearest to it.
         return _pack(

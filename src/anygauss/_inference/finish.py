@@ -102,10 +102,8 @@ def best_of(problem: Problem, paths: PathRecord) -> Outcome:
     gaussian, elbo = ops.pick(
         (paths.gaussian, paths.elbo), xp.argmax(paths.elbo, axis=-1)
     )
-    zero, nobody = (
-        ops.int_full(problem.batch_shape),
-        ops.int_full(tuple(gaussian.mean.shape)),
-    )
+    zero = ops.int_full(problem.batch_shape)
+    nobody = ops.int_full(tuple(gaussian.mean.shape))
     outcome = Outcome(gaussian, elbo, paths, zero, zero, nobody)
     flat = (paths.status == int(Status.FLAT)) | (paths.elbo == -math.inf)
     ridge = hazards.degenerate(problem, gaussian)

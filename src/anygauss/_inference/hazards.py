@@ -99,10 +99,8 @@ def raised_mass(problem: Problem, _: None, gaussian: Factored, batch: Batch) -> 
         inner = ops.take(
             (batch.theta, log_weights), xp.argmax(log_weights, axis=-1)[..., None]
         )
-        near, ratio = (
-            xp.broadcast_to(inner[0], far.shape),
-            xp.broadcast_to(inner[1], real.shape),
-        )
+        near = xp.broadcast_to(inner[0], far.shape)
+        ratio = xp.broadcast_to(inner[1], real.shape)
         for _ in range(10):
             middle = (near + far) / 2
             log_q = -factored.squared_distance(ops, gaussian, middle) / 2
@@ -112,10 +110,8 @@ def raised_mass(problem: Problem, _: None, gaussian: Factored, batch: Batch) -> 
                 + factored.log_normaliser(ops, gaussian)[..., None]
             )
             inside = value > -math.inf
-            (near, ratio), far = (
-                ops.select(inside, (middle, value), (near, ratio)),
-                ops.select(inside, far, middle),
-            )
+            (near, ratio) = ops.select(inside, (middle, value), (near, ratio))
+            far = ops.select(inside, far, middle)
         mean = ops.logsumexp(log_weights)[..., None] - math.log(log_weights.shape[-1])
         shares = xp.exp(xp.minimum(ratio - mean, 0.0)) * real
         return batch.raised * xp.sum(shares, axis=-1) / xp.sum(real, axis=-1)

@@ -78,9 +78,8 @@ def laplace(problem: Problem, settings: Settings, starts: Array) -> Outcome:
             problem, starts, settings.spread, settings.history, settings.stopping
         )
     ends = modes.ends_of(ops, path)
-    path, own = tree_map(
-        lambda leaf: leaf[:count, ...], (path, ends)
-    )  # The rest are scouts.
+    # The rest are scouts.
+    path, own = tree_map(lambda leaf: leaf[:count, ...], (path, ends))
     usable = (path.value > -math.inf) & (path.status != int(Status.DIVERGED))
     index = cluster_ids = ops.arange(count)
     if count > 1:
@@ -124,9 +123,8 @@ def laplace(problem: Problem, settings: Settings, starts: Array) -> Outcome:
     failed, direction = ops.pick((indefinite, peaks.flat_direction), worst)
     outcome = outcome.failed(ops, failed, Status.NOT_POSITIVE_DEFINITE)
     error = ops.full((), math.inf)
-    if (
-        outcome.sample is not None
-    ):  # The formula errs by its distance from the weights' mean.
+    # The formula errs by its distance from the weights' mean.
+    if outcome.sample is not None:
         gap = evidence - outcome.log_evidence
         error = ops.replace_nonfinite(
             xp.sqrt(outcome.log_evidence_se**2 + gap**2), math.inf

@@ -51,12 +51,8 @@ def propose(
         index: Which of several independent batches this is.
         active: The data sets for which the target need be evaluated.
     """
-    ops, xp, batch_shape, dim = (
-        problem.ops,
-        problem.xp,
-        problem.batch_shape,
-        problem.dim,
-    )
+    ops, xp, batch_shape = problem.ops, problem.xp, problem.batch_shape
+    dim = problem.dim
     slots, ledger = mixture.owners.shape[-1], problem.ledger
     *_, count, rank = mixture.components.variances.shape
     # Slots are equally long. Where they cannot all be full, the last lose a row each.
@@ -150,10 +146,8 @@ class _Radial:
         normals = problem.random.normal(Stream.PROPOSALS, (*shape, self.dim), index)
         if self.plain:
             return normals, True
-        where, uniforms = (
-            self.ops.xp.where,
-            problem.random.uniform(Stream.WIDTHS, shape, index),
-        )
+        where = self.ops.xp.where
+        uniforms = problem.random.uniform(Stream.WIDTHS, shape, index)
         wide = where(uniforms < float(_SHARES[2]), self.widths[2], self.widths[1])
         widths = where(uniforms < float(1 - _SHARES[0]), wide, self.widths[0])
         return normals * widths[..., None], widths

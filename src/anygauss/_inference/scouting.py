@@ -74,12 +74,8 @@ def probe(
     Args:
         log_mass: The log of the mass that the mixture stands for.
     """
-    ops, xp, batch_shape, dim = (
-        problem.ops,
-        problem.xp,
-        problem.batch_shape,
-        problem.dim,
-    )
+    ops, xp, batch_shape = problem.ops, problem.xp, problem.batch_shape
+    dim = problem.dim
     own, slots = ops.take(mixture.components, mixture.owners), mixture.owners.shape[-1]
     shape = (*batch_shape, slots, -(-PROBE_RAYS // (2 * slots)), dim)
     normals = problem.random.normal(Stream.PROBE, shape, 2 * index)
@@ -111,9 +107,8 @@ def probe(
             - dim * xp.log(widths[each_width])
             - squares / (2 * widths[each_width] ** 2)
         )
-        log_q = ops.logsumexp(
-            ops.logsumexp(terms, axis=0), axis=-2
-        )  # Summed over the widths.
+        # Summed over the widths.
+        log_q = ops.logsumexp(ops.logsumexp(terms, axis=0), axis=-2)
         beyond = ops.replace_nonfinite(value - log_q, -math.inf)
         beyond = flat(xp.where(nearest > bulk_radius_squared(dim), beyond, -math.inf))
         best = ops.pick(

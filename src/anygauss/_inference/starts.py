@@ -35,9 +35,8 @@ def begin(
     ops, xp, dim = problem.ops, problem.xp, problem.dim
     if spread is None:
         return lbfgs.start(problem, starts, xp.zeros_like(starts), history)
-    if (
-        problem.density.differenced
-    ):  # Each climb then costs as much as a thousand proposals.
+    # Each climb then costs as much as a thousand proposals.
+    if problem.density.differenced:
         spread = spread._replace(scouts=max(spread.scouts - 2, 0))
     uniforms = problem.random.uniform(Stream.JITTER, (spread.paths, dim), by_row=True)
     widths = ops.array([[0.0]] + [[spread.jitter]] * (spread.paths - 1))

@@ -74,11 +74,9 @@ def fit_many(
     if target.executor is not None:
         raise ValueError("fit_many takes no executor: submit a fit for each data set")
     prepared = PreparedTarget.of(target, init, starts, rng)
-    ops, sets, limit = (
-        prepared.ops,
-        count_sets(prepared),
-        options.budget(prepared, max_evaluations),
-    )
+    ops = prepared.ops
+    sets = count_sets(prepared)
+    limit = options.budget(prepared, max_evaluations)
     settings = read_settings(
         prepared, paths, jitter, rank, draws, proposals, min_ess, limit, sets
     )
@@ -125,9 +123,8 @@ def _in_groups(
         group = indices[0] if ops.backend.compiles else int(indices[0])
         part = Problem(Evaluator(source), Randomness(ops, problem.random.seed, group))
         first, _ = solve(part, plan, starts, frequencies)
-        problem.density.source.traits = (
-            source.traits
-        )  # The batch size is measured once.
+        # The batch size is measured once.
+        problem.density.source.traits = source.traits
         whole.first_error = whole.first_error or ledger.first_error
         counts = Evaluations(
             ledger.density, ledger.gradient, ledger.rejected, zero + ledger.rows

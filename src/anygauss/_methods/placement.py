@@ -46,11 +46,8 @@ def bind(
         long_loop: Whether it takes so many steps that compiling them pays.
         group: Which of the seed's families of random numbers to use.
     """
-    source, backend, seed = (
-        _source(prepared, limit, sets, gradients),
-        prepared.backend,
-        prepared.seed,
-    )
+    source = _source(prepared, limit, sets, gradients)
+    backend, seed = prepared.backend, prepared.seed
     traced, choice = is_traced(prepared, source.rows), prepared.target.kernels
     if choice == "host" and traced:
         raise ValueError("kernels='host' cannot run under jax.jit or jax.vmap")
@@ -88,12 +85,8 @@ def is_traced(prepared: PreparedTarget, rows: Any) -> bool:
 def _source(
     prepared: PreparedTarget, limit: int | None, sets: int | None, gradients: bool
 ) -> Source:
-    ops, target, model, layout = (
-        prepared.ops,
-        prepared.target,
-        prepared.model,
-        prepared.layout,
-    )
+    ops, target, model = prepared.ops, prepared.target, prepared.model
+    layout = prepared.layout
     backend, own = ops.backend, model.value_and_grad is not None
     differenced = not own and not (backend.differentiates and target.executor is None)
     check_rows = checks.rows_to_check(layout, prepared.rows, target.batched)
@@ -123,9 +116,8 @@ def _source(
     if size is None and (
         target.executor is not None or not (target.batched or backend.vectorizes)
     ):
-        size = batch_size_for(
-            ops, 0, layout.dim
-        )  # The user's function sees few rows anyway.
+        # The user's function sees few rows anyway.
+        size = batch_size_for(ops, 0, layout.dim)
     traits = Traits(
         ops,
         layout.dim,

@@ -64,10 +64,8 @@ class PreparedTarget:
         rng: Any,
         jacobian: bool = True,
     ) -> None:
-        target, given = (
-            as_target(target),
-            None if isinstance(start, Gaussian) else start,
-        )
+        target = as_target(target)
+        given = None if isinstance(start, Gaussian) else start
         self.original, self.argument, self.jacobian = target, argument, jacobian
         self.lowered = target._lower(given, argument, jacobian, _report_seed(rng))
         self.target = self.lowered.target

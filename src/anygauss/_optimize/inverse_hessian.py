@@ -70,10 +70,8 @@ def update(
     The oldest pair makes room. `slots` counts from 0 to J. `h`'s arrays may be overwritten.
     """
     xp, put_row = ops.xp, ops.backend.put_row
-    steps, gradient_changes = (
-        put_row(h.steps, h.slot, step),
-        put_row(h.gradient_changes, h.slot, gradient_change),
-    )
+    steps = put_row(h.steps, h.slot, step)
+    gradient_changes = put_row(h.gradient_changes, h.slot, gradient_change)
     slot = (h.slot + xp.astype(kept, h.slot.dtype)) % slots.shape[0]
     here = ops.as_float(h.slot[..., None] == slots)
     column = here - ops.matvec(h.triangle, ops.matvec(steps, gradient_change))
@@ -81,10 +79,8 @@ def update(
     triangle = xp.where((slot[..., None] == slots)[..., None], 0.0, triangle)
 
     # The diagonal of the BFGS update, after rescaling (Gilbert and Lemaréchal 1989).
-    z_alpha_z, s_over_alpha_s = (
-        h.diagonal * gradient_change * gradient_change,
-        step * step / h.diagonal,
-    )
+    z_alpha_z = h.diagonal * gradient_change * gradient_change
+    s_over_alpha_s = step * step / h.diagonal
     total = xp.sum(s_over_alpha_s, axis=-1, keepdims=True)
     rescale = xp.sum(z_alpha_z, axis=-1, keepdims=True) / total
     shrinkage = rescale * (total - s_over_alpha_s) + z_alpha_z
@@ -153,10 +149,8 @@ def to_gaussian(ops: Ops, mean: Array, h: InverseHessian) -> Factored:
     """Put N(mean, H) in orthonormal form, of rank min(d, 2J). All must be finite."""
     xp, slots = ops.xp, h.triangle.shape[-1]
     scale = xp.sqrt(h.diagonal)
-    steps, gradient_changes = (
-        h.steps / scale[..., None, :],
-        h.gradient_changes * scale[..., None, :],
-    )
+    steps = h.steps / scale[..., None, :]
+    gradient_changes = h.gradient_changes * scale[..., None, :]
     others = (h.slot[..., None] + 1 + ops.arange(slots - 1)) % slots
     spanning = xp.concat(ops.take((steps, gradient_changes), others), axis=-2)
     basis = xp.linalg.qr(spanning.mT)[0]

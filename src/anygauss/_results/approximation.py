@@ -225,11 +225,8 @@ class Approximation(Container):
         Raises:
             ValueError: If `dims` names no variable, or there is no log likelihood to give.
         """
-        sample, origin, ops = (
-            self._one_sample("to_arviz()"),
-            self._static,
-            self._layout.ops,
-        )
+        sample = self._one_sample("to_arviz()")
+        origin, ops = self._static, self._layout.ops
         order = self._as_chains(sample)
         groups = {
             "posterior": {name: x[order] for name, x in self._named_draws().items()}
@@ -282,10 +279,8 @@ class Approximation(Container):
                 draws, self.summary(), self.concerns, diverged, parameters
             )
         order = self._as_chains(sample) if sample.chains else None
-        trace, log_weights = (
-            self._host(self.paths.trace),
-            self._host(sample.log_weights),
-        )
+        trace = self._host(self.paths.trace)
+        log_weights = self._host(sample.log_weights)
         return plot.figure(
             self._static.method, trace, log_weights, draws, self.summary(), order
         )

@@ -42,10 +42,8 @@ class Reporter:
         cls, layout: Layout, model: Model, batched: bool, varies: Any = is_array
     ) -> tuple[Reporter, list[Array]]:
         """Make one, and give its data: copies of the leaves of `args` for which `varies` holds."""
-        backend, args = (
-            layout.ops.backend,
-            () if model.postprocess is None else model.args,
-        )
+        backend = layout.ops.backend
+        args = () if model.postprocess is None else model.args
         data, rest = take_arrays(
             backend, args, lambda leaf: varies(leaf) and is_data(leaf)
         )
@@ -123,10 +121,8 @@ class Reporter:
             args = self.args._replace(leaves=rest.fill(backend, numbers)).fill(
                 backend, arrays
             )
-            parameters, rows = (
-                transform.forward(backend.copy(theta))[0],
-                (theta.shape[0],),
-            )
+            parameters = transform.forward(backend.copy(theta))[0]
+            rows = (theta.shape[0],)
             if self.batched:
                 return _checked(
                     ops, postprocess(transform.build(parameters, rows), *args), rows

@@ -213,10 +213,8 @@ def _summarise(
         blocks = [np.concatenate(blocks, dtype=float)]
     with np.errstate(all="ignore"):
         mean, sd, *rest = np.hstack([figures(block) for block in blocks])
-    levels, found = (
-        dict(zip(LEVELS, rest, strict=False)),
-        Diagnostics(*rest[len(LEVELS) :]),
-    )
+    levels = dict(zip(LEVELS, rest, strict=False))
+    found = Diagnostics(*rest[len(LEVELS) :])
     shapes = {name: leaf.shape[1:] for name, leaf in leaves.items()}
     return Summary(
         shapes,
@@ -235,10 +233,8 @@ def _statistics(rows: Floats, weights: Floats | None) -> Floats:
     if weights is None:
         rows.sort()  # Several times as fast as the partitions of `quantile`.
         places = np.multiply(LEVELS, rows.shape[1] - 1)
-        below, above = (
-            rows[:, np.floor(places).astype(int)],
-            rows[:, np.ceil(places).astype(int)],
-        )
+        below = rows[:, np.floor(places).astype(int)]
+        above = rows[:, np.ceil(places).astype(int)]
         quantiles = (below + (above - below) * (places % 1)).T
         return np.vstack([rows.mean(1), rows.std(1, ddof=rows.shape[1] > 1), quantiles])
     rows, weights = rows[:, weights > 0], weights[weights > 0].astype(float)

@@ -77,10 +77,8 @@ class Weighted(Container):
                     f" {backend.name} array with a row for each of the {rows} log_weights;"
                     f" got a {type_name(leaf)} of shape {tuple(leaf.shape)}"
                 )
-        self._static, self._arrays = (
-            _Static(skeleton),
-            _Arrays(leaves, log_weights, log_weights),
-        )
+        self._static = _Static(skeleton)
+        self._arrays = _Arrays(leaves, log_weights, log_weights)
 
     @classmethod
     def _unchecked(
