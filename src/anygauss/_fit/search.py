@@ -210,7 +210,7 @@ def _refine_rivals(
     if (
         survey.unseen
         and not found
-        and problem.run_from_host(weights.promising, False, best.candidate)
+        and problem.run_from_host(weights.promising, True, best.candidate)
     ):
         g = best.candidate.gaussian
         width = math.sqrt(
