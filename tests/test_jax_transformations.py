@@ -1,5 +1,8 @@
 """Methods run inside the caller's `jax.jit` and `jax.vmap`, where failures are data."""
 
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -126,3 +129,19 @@ def test_typed_and_raw_keys_may_be_traced():
     sample = jax.jit(lambda key: gaussian.sample(2, rng=key))
     keys = [jax.random.key(0), jax.random.key(1), jax.random.PRNGKey(2)]
     assert len({float(sample(key)[0, 0]) for key in keys}) == 3
+
+
+def test_a_first_call_inside_jit_is_traced_only_once():
+    script = """
+import jax, anygauss as ag
+traces = []
+
+@jax.jit
+def mode(x):
+    traces.append(x)
+    return ag.map_estimate(lambda x: -x * x, x).position
+
+mode(1.0), mode(2.0)
+assert len(traces) == 1
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

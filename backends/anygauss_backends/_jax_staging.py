@@ -7,6 +7,7 @@ constants become arguments, and its operations become the key of the compiled pr
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache, partial
@@ -15,10 +16,10 @@ from typing import Any
 import jax
 import numpy as np
 from jax.custom_batching import sequential_vmap
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 
-# A new value of this keeps JAX from reusing the traces of inner functions.
-_fresh_trace = jax.make_user_context(None)
+_trace_numbers = itertools.count()
 
 
 class Program:
@@ -75,7 +76,9 @@ class Staged:
 
 def stage(function: Callable[..., Any], *examples: Any) -> Staged:
     """Trace a function of arrays that returns arrays."""
-    with _fresh_trace(object()):
+    # A new label keeps JAX from reusing the traces of inner functions. A context of our own
+    # would too, but making one has every function that the user has compiled compile again.
+    with set_xla_metadata(anygauss_trace=next(_trace_numbers)):
         closed, shapes = jax.make_jaxpr(partial(function), return_shape=True)(*examples)
     # While JAX's own float32 copy of a NumPy array lives, new traces are given it too,
     # whatever the array holds by then. So only copies of those copies are kept.
