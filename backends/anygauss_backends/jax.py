@@ -185,13 +185,18 @@ class JaxBackend(Backend):
         return jax.lax.cond(needed, compute, lambda: other)
 
     def map_blocks(self, function: Any, rows: Array, size: int) -> tuple[Array, ...]:
-        # Equal blocks, the last one padded, so that `function` is compiled once.
+        # Equal blocks, so that `function` is compiled once. The last overlaps the one
+        # before it, since XLA would fuse any padding with all that made the rows.
         total = len(rows)
         blocks = -(-total // size)
         size = -(-total // blocks)
-        padded = jnp.concat([rows, rows[: blocks * size - total]])
-        results = jax.lax.map(function, padded.reshape(blocks, size, *rows.shape[1:]))
-        return tuple(r.reshape(blocks * size, *r.shape[2:])[:total] for r in results)
+        starts = np.minimum(size * np.arange(blocks), total - size)
+        results = jax.lax.map(
+            lambda start: function(jax.lax.dynamic_slice_in_dim(rows, start, size)),
+            starts,
+        )
+        block = np.arange(total) // size
+        return tuple(r[block, np.arange(total) - starts[block]] for r in results)
 
     def materialize(self, array: Array) -> Array:
         return jax.lax.optimization_barrier(array)

@@ -67,6 +67,7 @@ def propose(
     owners = xp.reshape(mixture.owners, (*batch_shape, slots // together, together))
     mixed = xp.any(mixture.owners != mixture.owners[..., :1])
     radial = _Radial(ops, dim, defence)
+    distances = factored.distance_table(ops, mixture.components)
     mask = None if active is None else active[..., None, None]
     rejected, raised = ledger.rejected, ledger.raised
 
@@ -79,7 +80,7 @@ def propose(
         theta, squares = own.mean[..., None, :] + offsets, ops.dot(z, z)
 
         def by_all() -> Array:
-            table = factored.distance_table(ops, mixture.components)(own.mean, offsets)
+            table = distances(own.mean, offsets)
             is_own = (owner[..., None] == ops.arange(count))[..., None]
             table = xp.where(is_own, squares[..., None, :], table)
             terms = radial.log_density(table) + heights[..., None, :, None]
