@@ -277,5 +277,5 @@ def _report_seed(rng: Any) -> int:
         return backend.host_seed(rng) % 2**32 if backend.is_concrete(rng) else 0
     if isinstance(rng, np.random.Generator):
         return zlib.crc32(repr(rng.bit_generator.state).encode())
-    state = rng.get_state() if hasattr(rng, "get_state") else None  # Torch's.
+    state: Any = rng.get_state() if hasattr(rng, "get_state") else None  # Torch's.
     return zlib.crc32(bytes(state.tolist())) if is_array(state) else 0
