@@ -120,11 +120,10 @@ def test_steps_outside_the_support_are_skipped(lib, draws):
 
 
 @pytest.mark.long
-@may_be_unreliable  # 600 steps from 60 sds away end near, and no more.
 def test_the_trace_rises_to_the_elbo(lib):
-    normal = Normal.independent([20, -20, 20, 20], [0.3, 1, 2, 3])
+    normal = Normal.independent([5, -5, 5, 5], [0.3, 1, 2, 3])
     start = ag.Gaussian.diagonal(lib.array(ZEROS), 1.0)
-    result = run("advi", normal.target(lib), start, steps=600)
+    result = run("advi", normal.target(lib), start, steps=2000)
     (trace,) = lib.floats(result.paths.trace)
     assert 1 < len(trace) < lib.host(result.paths.iterations)[0]
     assert trace[0] < trace[-1] == pytest.approx(normal.log_normaliser, abs=0.1)
