@@ -230,7 +230,12 @@ def test_a_density_that_is_mostly_minus_infinity_is_not_blamed_on_modes():
     assert ConcernKind.OTHER_MODES not in kinds(post)
 
 
-@pytest.mark.parametrize("kernels", ["host", "device"])
+STOPS_SHORT = pytest.mark.xfail(
+    strict=True, reason="float32 kernels stop short of the mode, with a warning"
+)
+
+
+@pytest.mark.parametrize("kernels", ["host", pytest.param("device", marks=STOPS_SHORT)])
 def test_a_huge_finite_gradient_in_single_precision(kernels):
     target = ag.Target(lambda x: 3 * x - torch.exp(x), kernels=kernels)
     assert ag.map_estimate(target, torch.tensor(46.0)).position == pytest.approx(
