@@ -1,7 +1,8 @@
-"""Run a method on posteriordb's Stan programs, beside nutpie's recorded runs.
+"""Run a method on posteriordb's Stan programs, beside nutpie.
 
 `score` judges accuracy, verdicts and gradients. `agreement` runs five programs that have
-no reference. `race` compares CPU seconds. benchmarks/README.md describes the folder.
+no reference. `race` runs nutpie too, and compares CPU seconds.
+benchmarks/README.md describes the folder.
 """
 
 from __future__ import annotations

@@ -24,13 +24,21 @@ def load(name: str, folder: Path) -> Any:
     """Give the `bridgestan.StanModel` of the posterior `<data>-<program>`."""
     import bridgestan
 
-    data, _, program = name.partition("-")
-    archive = folder / "posteriordb" / "data" / "data" / f"{data}.json.zip"
-    text = zipfile.Path(archive, archive.stem).read_text(encoding="utf-8")
-    library = CACHE / f"{program}.so"
-    if not library.exists():
+    return bridgestan.StanModel(library(name, folder), data(name, folder), warn=False)
+
+
+def data(name: str, folder: Path) -> str:
+    """Read a posterior's data, as JSON."""
+    archive = folder / "posteriordb/data/data" / f"{name.partition('-')[0]}.json.zip"
+    return zipfile.Path(archive, archive.stem).read_text(encoding="utf-8")
+
+
+def library(name: str, folder: Path) -> Path:
+    """Give a posterior's compiled program, building it the first time."""
+    program = name.partition("-")[2]
+    if not (CACHE / f"{program}.so").exists():
         _compile(program, folder.resolve())
-    return bridgestan.StanModel(library, text, warn=False)
+    return CACHE / f"{program}.so"
 
 
 def _compile(program: str, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""CPU seconds of `fit(*from_stan(model))`, beside those recorded for nutpie."""
+"""CPU seconds of `fit(*from_stan(model))`, beside nutpie's on the same library."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ import anygauss as ag
 from benchmarks.common import accuracy, tables
 from benchmarks.common.arrays import Floats
 from benchmarks.common.tables import duration, figure, ratio
-from benchmarks.stan import programs
+from benchmarks.stan import programs, with_nutpie
 from benchmarks.stan.records import LEAST_ESS, Recorded
 
 TIMED_ROWS = 300
@@ -64,8 +64,20 @@ def run(model: Any, posterior: Recorded, seed: int) -> Timed:
     return Timed(seconds, density, counts.rows, score.error, solved)
 
 
-def report(folder: Path, chosen: Sequence[Recorded], seeds: int) -> None:
+def run_nutpie(posterior: Recorded, folder: Path, seed: int) -> with_nutpie.Sampled:
+    """Give the cheaper of nutpie's runs with its diagonal and its low-rank metric."""
+    name = posterior.name
+    inputs = programs.library(name, folder), programs.data(name, folder)
+    runs = [with_nutpie.sample(*inputs, low_rank, seed) for low_rank in (False, True)]
+    return min(runs, key=lambda each: each.cpu_seconds)
+
+
+def report(folder: Path, recorded: Sequence[Recorded], seeds: int) -> None:
     warnings.simplefilter("ignore", ag.UnreliableWarning)
+    chosen = [each for each in recorded if each.gradients]  # nutpie finishes these.
+    # Neither side is timed while it loads its modules.
+    run(programs.load(chosen[0].name, folder), chosen[0], seed=0)
+    run_nutpie(chosen[0], folder, seed=0)
     tables.print_header(
         *("program", "right and reliable", "our CPU time", "nutpie's"),
         *("nutpie's / ours", "density's share of ours", "ours per row", "nutpie's"),
@@ -75,23 +87,26 @@ def report(folder: Path, chosen: Sequence[Recorded], seeds: int) -> None:
     for posterior in chosen:
         model = programs.load(posterior.name, folder)
         runs = [run(model, posterior, seed) for seed in range(seeds)]
-        seconds = median(each.cpu_seconds for each in runs)
+        peers = [run_nutpie(posterior, folder, seed) for seed in range(seeds)]
+        ours, theirs = (median(x.cpu_seconds for x in side) for side in (runs, peers))
         solved = sum(each.solved for each in runs)
-        gain = ratio(posterior.cpu_seconds, seconds) if solved > seeds / 2 else None
+        gain = ratio(theirs, ours) if solved > seeds / 2 else None
         gains += [gain] if gain else []
+        errors = (accuracy.judge(x.draws, posterior.quantiles).error for x in peers)
         tables.print_row(
             *(posterior.name.partition("-")[2], f"{solved} of {seeds}"),
-            *(duration(seconds), duration(posterior.cpu_seconds), figure(gain)),
+            *(duration(ours), duration(theirs), figure(gain)),
             f"{median(each.density_seconds / each.cpu_seconds for each in runs):.0%}",
             duration(median(each.cpu_seconds / each.rows for each in runs)),
-            duration(posterior.seconds_per_gradient),
-            *(figure(median(each.error for each in runs)), figure(posterior.error)),
+            duration(median(each.seconds_per_gradient for each in peers)),
+            *(figure(median(each.error for each in runs)), figure(median(errors))),
         )
     print(
         f"\nnutpie's time over ours is {figure(tables.mean_ratio(gains))} in the"
-        f" geometric mean, over the {len(gains)} of {len(chosen)} that we solve and it"
-        " finished.\nnutpie's times are recorded, not measured in this run: its default"
-        f" run, with the sampling scaled to a least ESS of {LEAST_ESS}. Neither side"
-        " pays for compiling. The density's share includes BridgeStan's Python wrapper."
+        f" geometric mean, over the {len(gains)} of {len(chosen)} that we solve."
+        f"\nnutpie's is its default run of {with_nutpie.CHAINS} chains, with the sampling"
+        f" scaled to a least ESS of {LEAST_ESS}; its error is the whole run's. Neither"
+        " side pays for compiling. The density's share includes BridgeStan's Python"
+        " wrapper."
     )
-    tables.print_machine("bridgestan")
+    tables.print_machine("bridgestan", "nutpie")

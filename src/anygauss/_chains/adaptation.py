@@ -139,8 +139,8 @@ def _states(problem: Problem, geometry: Geometry, z: Array, block: int) -> State
     return State(*(leaf[: len(z)] for leaf in whole))
 
 
-def learn(problem: Problem, chains: Chains) -> None:
-    """Fit the layers and the metric to the lessons, and move the chains into them."""
+def learn(problem: Problem, chains: Chains, search: bool = True) -> None:
+    """Fit the metric, and new layers if `search`, and move the chains into them."""
     host, dim, old = problem.host, problem.dim, chains.geometry
     count = len(chains.state.z)
     identity = Linear.of(host, factored.diagonal(host, np.zeros(dim), np.ones(dim)))
@@ -150,7 +150,11 @@ def learn(problem: Problem, chains: Chains) -> None:
             problem, old._replace(flow=Flow(identity)), theta, count
         ).gradient
 
-    layers, draws, scores = learn_layers(*chains.lessons, gradients, old.flow.layers)
+    layers = old.flow.layers
+    if search:
+        layers, draws, scores = learn_layers(*chains.lessons, gradients, layers)
+    else:
+        draws, scores = flow.invert_layers(host, layers, *chains.lessons)
     gaussian = metric.fit_metric(draws, scores)
     y, _ = flow.invert_layers(host, layers, chains.state.theta, chains.state.gradient)
     z, margins = factored.whiten(gaussian, y), None

@@ -49,6 +49,9 @@ _MOST_COUPLED = 1500
 _GAIN = 0.07
 """In the log of the scores' error: a few times its noise on the draws held out."""
 
+_WHITE = 0.2
+"""A `misfit` at which the largest step size is accepted already."""
+
 _FAINT = 3.0
 """The t statistic at which a known hub gains a child. A false one does little harm."""
 
@@ -108,15 +111,22 @@ def learn_layers(
 
     kept = flow.invert_layers(ops, earlier, draws, scores)
     to_beat = judge(*kept)[0] if earlier else np.inf
+    if to_beat < _WHITE:
+        return earlier, *kept
     before, gaussian = judge(draws, scores)
-    while len(layers) < _MOST_LAYERS:
+    while len(layers) < _MOST_LAYERS and before > _WHITE:
         edges, best = find_edges(draws[chosen], scores[chosen], gaussian), None
         # Each layer, and each richer form of it, must repay the time that it adds to a step.
         options = []
         # Draws that are all alike determine nothing.
         with suppress(np.linalg.LinAlgError):
             options = _candidates(
-                draws[fitting], scores[fitting], edges, gaussian, pulled_gradients
+                draws[fitting],
+                scores[fitting],
+                edges,
+                gaussian,
+                # If independent children did best once, what is left is not coupled.
+                None if layers and layers[0].basis is None else pulled_gradients,
             )
         for layer in options:
             pulled = flow.invert_layers(ops, (layer,), draws, scores)
@@ -127,11 +137,11 @@ def learn_layers(
             break
         layer, (draws, scores), gaussian = best
         layers = (layer, *layers)
-    return (earlier, *kept) if to_beat < before else (layers, draws, scores)
+    return (earlier, *kept) if to_beat < before + _GAIN / 2 else (layers, draws, scores)
 
 
 def _candidates(
-    draws: Array, scores: Array, edges: Edges, gaussian: Factored, gradients: Gradients
+    draws: Array, scores: Array, edges: Edges, gaussian: Factored, gradients: Gradients | None
 ) -> list[Layer]:
     """Make layers, plainest first: for one hub each, several, and coupled or curved children."""
     groups = _by_main_hubs(draws, scores, edges)
@@ -145,7 +155,8 @@ def _candidates(
         )
 
     poor = [g for g in groups if np.median(g.fitted.error) > _COUPLED_ERROR]
-    if (poor and dim <= _MOST_COUPLED) or (not groups and 1 < dim <= _FEW_DIMENSIONS):
+    hidden = not groups and 1 < dim <= _FEW_DIMENSIONS
+    if gradients and (hidden or (poor and dim <= _MOST_COUPLED)):
         # Coupling hides hubs and children alike, so the Gaussian's errors name more hubs.
         errors = score_errors(draws, scores, gaussian)
         odd = [j for j in np.argsort(-errors) if errors[j] > 3 * np.median(errors)] or [
@@ -195,7 +206,7 @@ def _by_main_hubs(draws: Array, scores: Array, edges: Edges) -> list[_Group]:
             slopes = signs[children, None]
             groups.append(
                 _independent(
-                    draws, scores, Family(children, np.full(slopes.shape, hub), slopes)
+                    draws, scores, Family(children, np.full(slopes.shape, hub), slopes), parents
                 )
             )
             claimed[children] = True
@@ -213,14 +224,14 @@ def _children_of(
     return Children(x[:, own].T, (scores[:, own] * sd[own]).T, hubs), x, sd
 
 
-def _independent(draws: Array, scores: Array, family: Family) -> _Group:
+def _independent(draws: Array, scores: Array, family: Family, known: Array = ()) -> _Group:
     children, x, sd = _children_of(draws, scores, family)
     # Scales that act on one child multiply, so their powers are alike if they are near.
     ratios = family.slopes / np.maximum(
         np.abs(family.slopes).max(axis=1, keepdims=True), 1e-300
     )
     slopes = np.where(np.abs(ratios) > 0.5, np.sign(ratios), ratios)
-    fitted, parents = fit_children(children, slopes, x, family.children)
+    fitted, parents = fit_children(children, slopes, x, family.children, known)
     # One whose precision hardly follows its hub is better left to the linear map.
     follows = fitted.b > 0.03 * (fitted.a + fitted.b)
     fitted = fitted._replace(error=np.where(follows, fitted.error, np.inf))

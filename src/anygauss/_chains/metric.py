@@ -71,7 +71,11 @@ def fit_metric(draws: Array, scores: Array, most: int = MOST_DIRECTIONS) -> Fact
     variances, directions = np.linalg.eigh(half @ half.T)
     variances = np.maximum(variances, 1e-14 * variances[-1])
     # Directions within the noise of 1 cost time at each step, and gain nothing.
-    kept = np.abs(np.log(variances)) > 0.05 + 2 * math.sqrt(noise * min(dim / rows, 1))
+    sizes = np.abs(np.log(variances))
+    kept = sizes > 0.05 + 2 * math.sqrt(noise * min(dim / rows, 1))
+    if basis is not None:
+        # Nor do typical ones, while most of the space is unseen, and just as far from 1.
+        kept &= sizes > 2 * np.median(sizes)
     directions = directions[:, kept] if basis is None else basis @ directions[:, kept]
     gaussian = Factored(mean, scale, directions.T, variances[kept])
     # Newton's step allows for draws that are off centre.

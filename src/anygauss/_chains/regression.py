@@ -10,6 +10,8 @@ parents: the coordinates that locate it.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +26,7 @@ _TRIAL_CHILDREN = 16
 _EXACT = 1e-3
 """An error that no richer form need improve on."""
 
-_ELEMENTS_AT_ONCE = 2**21
+_ELEMENTS_AT_ONCE = 2**17
 _WORTHWHILE = 0.85
 """The share of the error that a richer form must come under. Chance gives far less."""
 
@@ -63,7 +65,11 @@ class Fitted(NamedTuple):
 
 
 def fit_children(
-    children: Children, slopes: Array, others: Array, own: Array
+    children: Children,
+    slopes: Array,
+    others: Array,
+    own: Array,
+    known: Sequence[int] = (),
 ) -> tuple[Fitted, list[int]]:
     """Choose the form and the parents, and fit. Also gives the parents.
 
@@ -71,9 +77,10 @@ def fit_children(
         slopes: How each child's log precision follows its hubs, up to a factor.
         others: The standardised coordinates that may be parents, `[n, m]`.
         own: The column of `others` that each child is, or -1.
+        known: Columns that are known to be parents.
     """
     trial = np.unique(np.linspace(0, len(slopes) - 1, _TRIAL_CHILDREN).astype(int))
-    few, parents = children.take(trial), list[int]()
+    few, parents = children.take(trial), list(known)
     ratios = slopes / np.maximum(np.abs(slopes).max(axis=1, keepdims=True), 1e-300)
     form = _choose_form(few, ratios[trial], others[:, parents])
     while (
@@ -83,9 +90,14 @@ def fit_children(
             *parents,
             _likeliest_parent(form.residuals, others, own[trial], parents),
         ]
-        new = _choose_form(few, ratios[trial], others[:, richer])
         # A parent cannot itself be straightened, so a child must gain much to become one.
-        if not new.error < (0.5 if richer[-1] in own else _WORTHWHILE) * form.error:
+        share = 0.5 if richer[-1] in own else _WORTHWHILE
+        inputs = few, ratios[trial], others[:, richer]
+        # A true parent shows half of that gain before the power is chosen again.
+        if not _attempt(*inputs, form.power, True).error < share**0.5 * form.error:
+            break
+        new = _choose_form(*inputs)
+        if not new.error < share * form.error:
             break
         parents, form = richer, new
     power, crossed = form.power, form.crossed
@@ -108,15 +120,20 @@ class _Form(NamedTuple):
     power: float
     crossed: bool
     residuals: Array
+    fitted: Fitted
+
+
+def _attempt(
+    children: Children, ratios: Array, parents: Array, power: float, crossed: bool
+) -> _Form:
+    fitted, residuals = _regress(children, power * ratios, parents, crossed)
+    error = float(np.exp(np.mean(np.log(fitted.error + _EXACT / 10))))
+    return _Form(error, power, crossed, residuals, fitted)
 
 
 def _choose_form(children: Children, ratios: Array, parents: Array) -> _Form:
     """Try the powers of an sd and of a variance; then any other, as a hub in other units has."""
-
-    def attempt(power: float, crossed: bool) -> _Form:
-        fitted, residuals = _regress(children, power * ratios, parents, crossed)
-        error = float(np.exp(np.mean(np.log(fitted.error + _EXACT / 10))))
-        return _Form(error, power, crossed, residuals)
+    attempt = partial(_attempt, children, ratios, parents)
 
     def better(plain: _Form, richer: _Form, factor: float) -> _Form:
         return richer if richer.error < factor * plain.error else plain
@@ -127,19 +144,19 @@ def _choose_form(children: Children, ratios: Array, parents: Array) -> _Form:
     best = better(
         best, better(attempt(2.0, True), attempt(1.0, True), 1.0), _WORTHWHILE
     )
-    free = best.power
+    free = best
     for _ in range(4):
-        if best.error < _EXACT:
+        if free.error < _EXACT:
             break
-        fitted, _ = _regress(children, free * ratios, parents, best.crossed)
-        steps = np.sum(
-            _power_step(children, fitted, parents, best.crossed) * ratios, axis=1
-        )
-        change = float(np.median(steps / np.maximum(np.sum(ratios**2, axis=1), 1e-300)))
-        free += change
-        if abs(change) < 0.02 * abs(free):
+        steps = _power_step(children, free.fitted, parents, best.crossed) * ratios
+        sizes = np.maximum(np.sum(ratios**2, axis=1), 1e-300)
+        change = float(np.median(np.sum(steps, axis=1) / sizes))
+        if abs(change) < 0.02 * abs(free.power):
             break
-    return better(best, attempt(free, best.crossed), 1 / 3)
+        last, free = free, attempt(free.power + change, best.crossed)
+        if not free.error < _WORTHWHILE**0.5 * last.error:
+            break
+    return better(best, free, 1 / 3)
 
 
 def fit_curve(children: Children, hub: Array) -> Fitted:
@@ -212,65 +229,71 @@ def _where(mask: Array, chosen: Fitted, other: Fitted) -> Fitted:
 def _design(
     children: Children, powers: Array, parents: Array, crossed: bool
 ) -> tuple[Array, Array]:
-    """Give u `[k, n]`, and the regressors `[k, n, 2 + 3(1 + p)]`."""
-    u = np.exp(np.clip(np.matvec(children.hubs, powers) / 2, -LARGEST_LOG, LARGEST_LOG))
-    located = np.column_stack([np.ones(len(parents)), parents])
-    x, each = children.values[..., None], u[..., None]
-    squared = each * each
-    terms = [-x, -x * squared, np.broadcast_to(located, (*u.shape, located.shape[1]))]
-    return u, np.concatenate(
-        [*terms, located * (each * crossed), located * squared], axis=-1
-    )
+    """Give u² `[k, n]`, and the regressors `[k, 2 + 3(1 + p), n]`."""
+    log_u = np.sum(children.hubs * powers[:, None, :], axis=-1) / 2
+    u = np.exp(np.clip(log_u, -LARGEST_LOG, LARGEST_LOG))
+    located = np.vstack([np.ones(len(parents)), parents.T])
+    squared, width = u * u, len(located)
+    design = np.empty((len(u), 2 + 3 * width, u.shape[1]))
+    design[:, 0], design[:, 1] = -children.values, -children.values * squared
+    design[:, 2 : 2 + width] = located
+    design[:, 2 + width : 2 + 2 * width] = located * u[:, None] if crossed else 0
+    design[:, 2 + 2 * width :] = located * squared[:, None]
+    return squared, design
 
 
 def _normal_equations(
     design: Array, scores: Array, precision: Array
 ) -> tuple[Array, Array]:
     """Weigh each draw by its conditional variance, as the Fisher divergence does."""
-    weighted = (design / precision[..., None]).mT
-    gram = weighted @ design
+    weighted = design * (1 / precision)[:, None, :]
+    gram = weighted @ design.mT
     diagonal = np.einsum("kii->ki", gram)
     diagonal += 1e-9 * diagonal + 1e-12
     return gram, weighted @ scores[..., None]
+
+
+def _combine(coefficients: Array, regressors: Array) -> Array:
+    """Take `[k, c]` and `[k, c, n]` to `[k, n]`."""
+    return (coefficients[:, None, :] @ regressors)[:, 0]
 
 
 def _regress(
     children: Children, powers: Array, parents: Array, crossed: bool
 ) -> tuple[Fitted, Array]:
     """Fit with u given. Also gives the whitened residuals."""
-    u, design = _design(children, powers, parents, crossed)
-    precision = 1 + u * u
+    squared, design = _design(children, powers, parents, crossed)
+    precision = 1 + squared
     for _ in range(2):
         gram, moments = _normal_equations(design, children.scores, precision)
         solution = np.linalg.solve(gram, moments)[..., 0]
         # Neither part of a precision is negative: hold such a one at 0, and solve again.
-        for part in range(2):
-            gram[solution[:, part] < 0, part, part] *= 1e12
-        solution = np.linalg.solve(gram, moments)[..., 0]
+        child, part = np.nonzero(solution[:, :2] < 0)
+        if len(child):
+            gram[child, part, part] *= 1e12
+            solution = np.linalg.solve(gram, moments)[..., 0]
         b = np.maximum(solution[:, 1], 0)
         a = np.maximum(solution[:, 0], 1e-8 * b + 1e-8)
-        precision = a[:, None] + b[:, None] * u * u
-    residuals = (children.scores - np.matvec(design, solution)) / np.sqrt(precision)
-    error = np.nan_to_num(np.mean(residuals**2, axis=1), nan=np.inf)
-    return Fitted(
-        powers, a, b, solution[:, 2:].reshape(len(a), 3, -1), error
-    ), residuals
+        precision = a[:, None] + b[:, None] * squared
+    residuals = (children.scores - _combine(solution, design)) / np.sqrt(precision)
+    error = np.vecdot(residuals, residuals) / residuals.shape[1]
+    numerators = solution[:, 2:].reshape(len(a), 3, -1)
+    return Fitted(powers, a, b, numerators, np.fmin(error, np.inf)), residuals
 
 
 def _power_step(
     children: Children, fitted: Fitted, parents: Array, crossed: bool
 ) -> Array:
     """Regress again, with the score's derivatives in the powers as further regressors."""
-    u, design = _design(children, fitted.powers, parents, crossed)
+    squared, design = _design(children, fitted.powers, parents, crossed)
     width = fitted.numerators.shape[-1]
-    by_u = np.matvec(design[..., 2 + width : 2 + 2 * width], fitted.numerators[:, 1])
-    by_square = np.matvec(design[..., 2 + 2 * width :], fitted.numerators[:, 2])
-    slope = by_u / 2 + by_square + fitted.b[:, None] * design[..., 1]
-    wider = np.concatenate([design, slope[..., None] * children.hubs], axis=-1)
-    precision = fitted.a[:, None] + fitted.b[:, None] * u * u
-    step = np.linalg.solve(*_normal_equations(wider, children.scores, precision))[
-        :, design.shape[-1] :, 0
-    ]
+    by_u = _combine(fitted.numerators[:, 1], design[:, 2 + width : 2 + 2 * width])
+    by_square = _combine(fitted.numerators[:, 2], design[:, 2 + 2 * width :])
+    slope = by_u / 2 + by_square + fitted.b[:, None] * design[:, 1]
+    wider = np.concatenate([design, slope[:, None, :] * children.hubs.mT], axis=1)
+    precision = fitted.a[:, None] + fitted.b[:, None] * squared
+    solution = np.linalg.solve(*_normal_equations(wider, children.scores, precision))
+    step = solution[:, design.shape[1] :, 0]
     # Over an sd of a hub, the linearisation holds for about a nat.
     reach = 1 / np.maximum(children.hubs.std(axis=1), 1e-300)
     return np.clip(np.nan_to_num(step), -reach, reach)

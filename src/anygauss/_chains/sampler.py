@@ -52,9 +52,13 @@ def r_hat_limit(chains: int, ess: float) -> float:
 
 def _warm_up(problem: Problem, chains: Chains) -> None:
     """Run what is left of two short windows, learning after each."""
+    search = True
     while len(chains.spreads) < 3:
         adapt(problem, chains, WINDOW - chains.history.transitions % WINDOW)
-        _learn_again(problem, chains, 2 * WINDOW)
+        layers = chains.geometry.flow.layers
+        _learn_again(problem, chains, 2 * WINDOW, search)
+        # Layers that the chains' own draws have confirmed need no third search.
+        search = not layers or chains.geometry.flow.layers is not layers
     if not chains.settled:
         _settle(problem, chains)
 
@@ -148,11 +152,11 @@ def _least_ess(draws: Array) -> float:
     return max(float(np.nan_to_num(found.ess.min())), 1.0)
 
 
-def _learn_again(problem: Problem, chains: Chains, transitions: int) -> None:
+def _learn_again(problem: Problem, chains: Chains, transitions: int, search: bool = True) -> None:
     """Learn from the last transitions, and from as many older rows as the dimension needs."""
     rows = max(transitions * len(chains.state.z), 3 * problem.dim // 2)
     chains.lessons = chains.lessons.latest(rows)
-    learn(problem, chains)
+    learn(problem, chains, search)
 
 
 def _settle(problem: Problem, chains: Chains) -> None:
