@@ -4,6 +4,7 @@ import numpy as np
 
 from anygauss._backend.ops import host_ops
 from anygauss._chains import flow
+from anygauss._chains.margins import sources_of
 from anygauss._distributions import factored
 
 DIM = 3
@@ -47,7 +48,8 @@ def rough_flow():
     gaussian = factored.Factored(
         np.array([0.1, 0, 0]), np.array([2.5, 1, 1.2]), direction, np.array([1.3])
     )
-    margins = flow.Margins(*np.array([[0.1, 0.9, 0.2, 1.2, -0.1, 0.8]] * DIM).T)
+    columns, shapes = np.array([2, 0]), [[0.1, 0.9, 0.2, 1.2, -0.1, 0.8]] * 2
+    margins = flow.Margins(columns, sources_of(columns, DIM), *np.array(shapes).T)
     return flow.Flow(
         flow.Linear.of(host_ops(), gaussian),
         (layer(-0.1, None), layer(-0.3, basis)),
@@ -58,6 +60,6 @@ def rough_flow():
 def unwind(f, theta):
     """Give the whitened points of positions."""
     y, _ = flow.invert_layers(host_ops(), f.layers, theta, np.zeros_like(theta))
-    matrix = np.diag(f.linear.scale) + f.linear.down @ f.linear.up
+    matrix = f.linear.push(np.eye(DIM)) - f.linear.mean
     z = (y - f.linear.mean) @ np.linalg.inv(matrix)
     return z if f.margins is None else flow.invert_margins(host_ops(), f.margins, z)

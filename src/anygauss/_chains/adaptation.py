@@ -11,8 +11,9 @@ from anygauss._backend.protocol import Array
 from anygauss._chains import flow, hmc, metric
 from anygauss._chains.flow import Flow, Linear
 from anygauss._chains.hierarchy import learn_layers
-from anygauss._chains.history import History, Lessons
+from anygauss._chains.history import History
 from anygauss._chains.hmc import Geometry, Jumps, Record, State, Tuning
+from anygauss._chains.lessons import Lessons, Notebook
 from anygauss._chains.margins import fit_margins
 from anygauss._chains.pieces import Piece
 from anygauss._density.problem import Problem
@@ -46,7 +47,7 @@ class Chains:
 
     geometry: Geometry
     state: State
-    lessons: Lessons
+    notebook: Notebook
     history: History
     step_size: float
     length: float = math.pi / 2
@@ -71,12 +72,14 @@ def start(
     # For a normal, d draws give the exact covariance, and cost far less than chains' do.
     missing = dim + 32 - len(lessons.draws)
     if 0 < missing < _MOST_PILOT_DRAWS and _is_coupled_normal(gaussian, lessons):
-        lessons = lessons.extended(*_pilot(problem, geometry, missing, count))
+        lessons = Lessons.joined([lessons, _pilot(problem, geometry, missing, count)])
 
     theta, gradient = (rows[np.arange(count) % len(rows)] for rows in lessons)
     state = State(theta, np.zeros(count), gradient, theta, gradient)
+    pages = (np.array_split(rows, -(-len(rows) // count)) for rows in lessons)
+    notebook = Notebook().extended(*pages)
     chains = Chains(
-        geometry, state, lessons, History(capacity), step_size=1 / dim**0.25
+        geometry, state, notebook, History(capacity), step_size=1 / dim**0.25
     )
     learn(problem, chains)
     # Chains that start from one Gaussian agree too easily, so spread them along the hubs.
@@ -150,11 +153,11 @@ def learn(problem: Problem, chains: Chains, search: bool = True) -> None:
             problem, old._replace(flow=Flow(identity)), theta, count
         ).gradient
 
-    layers = old.flow.layers
+    layers, lessons = old.flow.layers, chains.notebook.read()
     if search:
-        layers, draws, scores = learn_layers(*chains.lessons, gradients, layers)
+        layers, draws, scores = learn_layers(*lessons, gradients, layers)
     else:
-        draws, scores = flow.invert_layers(host, layers, *chains.lessons)
+        draws, scores = flow.invert_layers(host, layers, *lessons)
     gaussian = metric.fit_metric(draws, scores)
     y, _ = flow.invert_layers(host, layers, chains.state.theta, chains.state.gradient)
     z, margins = factored.whiten(gaussian, y), None
@@ -163,9 +166,9 @@ def learn(problem: Problem, chains: Chains, search: bool = True) -> None:
             factored.whiten(gaussian, draws), factored.whiten_gradient(gaussian, scores)
         )
         z = z if margins is None else flow.invert_margins(host, margins, z)
-    low, high = np.quantile(chains.lessons.draws[-500:], [0.25, 0.75], axis=0)
+    low, high = np.quantile(lessons.draws[-500:], [0.25, 0.75], axis=0)
     # The median keeps a funnel's neck from setting every difference step.
-    typical = 1.5 * np.median(np.abs(chains.lessons.scores[-500:]), axis=0)
+    typical = 1.5 * np.median(np.abs(lessons.scores[-500:]), axis=0)
     scale = 1 / np.maximum(typical, 1 / np.maximum(high - low, 1e-150))
     geometry = Geometry(
         Flow(Linear.of(host, gaussian), layers, margins), scale, old.piece
@@ -218,7 +221,7 @@ def advance(problem: Problem, chains: Chains, rate: float = 0.0) -> Jumps:
     record: Record = block.record
     chains.state, chains.step_size = block.state, float(block.step_size)
     chains.history.add(record)
-    chains.lessons = chains.lessons.extended(record.theta, record.gradient)
+    chains.notebook = chains.notebook.extended(record.theta, record.gradient)
     return block.jumps
 
 
@@ -239,5 +242,8 @@ def _better_length(chains: Chains, jumps: Jumps) -> float:
     slowness = variance / jumps.squared
     weights = (slowness / slowness.max()) ** 4
     elasticity = np.average(jumps.growth / jumps.squared, weights=weights)
-    length = chains.length * math.exp(np.clip(elasticity - 1, -0.3, 0.6))
+    # The elasticity is noisy, so check that there is room. Short jumps grow with the
+    # square of the length, and gain little once their autocorrelation is under a half.
+    room = math.log(states * np.average(slowness, weights=weights)) / 2
+    length = chains.length * math.exp(np.clip(min(elasticity - 1, room), -0.3, 0.6))
     return max(min(length, _most_steps(chains) * chains.step_size), math.pi / 2)

@@ -14,7 +14,7 @@ import numpy as np
 
 from anygauss._backend.protocol import Array
 
-_ELEMENTS_AT_ONCE = 2**18
+_ELEMENTS_AT_ONCE = 2**16
 
 
 class Diagnostics(NamedTuple):
@@ -54,9 +54,10 @@ def effective_size(chains: Array) -> Array:
 def _diagnose(x: Array) -> Array:
     """Take `[quantities, chains, draws]`."""
     halves, flat = _split(x), x.reshape(len(x), -1)
-    low, high = np.quantile(np.sort(flat), [0.05, 0.95], axis=1)[..., None, None]
-    middle = np.median(halves.reshape(len(x), -1), axis=1)[:, None, None]
-    bulk, folded = _rank_normalise(halves), _rank_normalise(np.abs(halves - middle))
+    ordered = np.sort(flat)
+    low, high = _quantile(ordered, 0.05), _quantile(ordered, 0.95)
+    bulk, middle = _rank_normalise(halves)
+    folded, _ = _rank_normalise(np.abs(halves - middle))
     tail = np.minimum(_ess(1.0 * (halves <= low)), _ess(1.0 * (halves <= high)))
     error = flat.std(axis=1, ddof=1) / np.sqrt(_ess(halves))
     figures = np.array(
@@ -70,19 +71,30 @@ def _split(x: Array) -> Array:
     return np.concatenate([x[..., :half], x[..., -half:]], axis=-2)
 
 
-def _rank_normalise(x: Array) -> Array:
-    """Replace draws by the normal quantiles of their ranks. Ties share their mean rank."""
+def _quantile(ordered: Array, level: float) -> Array:
+    """Interpolate in sorted rows, as `np.quantile` does without knowing that they are."""
+    index, share = divmod(level * (ordered.shape[1] - 1), 1)
+    below, above = ordered[:, int(index)], ordered[:, int(index) + 1]
+    return (below + share * (above - below))[:, None, None]
+
+
+def _rank_normalise(x: Array) -> tuple[Array, Array]:
+    """Give the normal quantiles of the draws' ranks, and the median. Ties share a rank."""
     flat = x.reshape(len(x), -1)
-    order, places = np.argsort(flat), np.arange(flat.shape[1])
-    ordered = np.take_along_axis(flat, order, axis=1)
-    new = np.ones(flat.shape, bool)
-    new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-    first = np.maximum.accumulate(places * new, axis=1)
-    ends = np.where(np.roll(new, -1, axis=1), places, len(places))
-    last = np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
-    scores = np.empty(flat.shape)
-    np.put_along_axis(scores, order, _normal_scores(len(places))[first + last], axis=1)
-    return scores.reshape(x.shape)
+    size = flat.shape[1]
+    order = (np.argsort(flat) + size * np.arange(len(x))[:, None]).ravel()
+    ordered = flat.ravel()[order]
+    # Each run of equal draws has a first and a last place, whose sum is twice its rank.
+    new = np.ones(len(order), bool)
+    new[1:] = ordered[1:] != ordered[:-1]
+    new[::size] = True
+    (firsts,) = np.nonzero(new)
+    lengths = np.diff(firsts, append=len(order))
+    ranks = 2 * (firsts % size) + lengths - 1
+    scores = np.empty(len(order))
+    scores[order] = np.repeat(_normal_scores(size)[ranks], lengths)
+    middle = ordered.reshape(flat.shape)[:, size // 2 - 1 : size // 2 + 1].mean(axis=1)
+    return scores.reshape(x.shape), middle[:, None, None]
 
 
 @lru_cache(maxsize=8)

@@ -22,6 +22,9 @@ from anygauss._distributions.factored import Factored
 LARGEST_LOG = 30.0
 """Keeps u² finite in float32, however far a trajectory strays."""
 
+_SMALL = 48
+"""A product with a square matrix of this size costs less than an array operation's overhead."""
+
 
 class Layer(NamedTuple):
     """One layer. A coordinate that it leaves alone has a = 1, and 0 for all else.
@@ -49,33 +52,69 @@ class Layer(NamedTuple):
 
 
 class Linear(NamedTuple):
-    """A Gaussian's `color`, multiplied out: z ↦ mean + scale · z + (z @ down) @ up."""
+    """A Gaussian's `color`, multiplied out: z ↦ mean + scale · z + (z @ down) @ up.
+
+    Where one matrix is cheaper, that is `up`, and `scale` and `down` are `None`.
+    """
 
     mean: Array
-    scale: Array
-    down: Array
+    scale: Array | None
+    down: Array | None
     up: Array
     log_det: Array
 
     @classmethod
     def of(cls, ops: Ops, g: Factored) -> Linear:
         """Multiply a Gaussian out."""
+        (rank, dim), log_det = g.directions.shape, factored.log_det(ops, g)
+        if dim <= 2 * rank + _SMALL:
+            return cls(g.mean, None, None, factored.offsets(g, ops.eye(dim)), log_det)
         up = (ops.xp.sqrt(g.variances) - 1)[:, None] * g.directions * g.scale
-        return cls(g.mean, g.scale, g.directions.mT, up, factored.log_det(ops, g))
+        return cls(g.mean, g.scale, g.directions.mT, up, log_det)
+
+    def push(self, z: Array) -> Array:
+        """Apply the map to `[n, d]` rows."""
+        if self.down is None:
+            return self.mean + z @ self.up
+        y = self.mean + self.scale * z
+        return y + z @ self.down @ self.up if self.up.shape[0] else y
+
+    def pull(self, gradient: Array) -> Array:
+        """Carry gradients back through it."""
+        if self.down is None:
+            return gradient @ self.up.mT
+        pulled = self.scale * gradient
+        if not self.up.shape[0]:
+            return pulled
+        return pulled + gradient @ self.up.mT @ self.down.mT
 
 
 class Margins(NamedTuple):
-    """A shape for each coordinate, `[d]` (Jones and Pewsey 2009).
+    """A shape for each of k coordinates, `[k]` (Jones and Pewsey 2009).
 
     With y = shift + scale · z, it gives centre + unit · sinh(power · asinh y + skew).
+
+    Attributes:
+        columns: Which coordinates.
+        sources: Where each of the d comes from, once the k new ones are appended.
     """
 
+    columns: Array
+    sources: Array
     shift: Array
     scale: Array
     skew: Array
     power: Array
     centre: Array
     unit: Array
+
+    def get(self, ops: Ops, rows: Array) -> Array:
+        """Give its columns of `[n, d]` rows."""
+        return ops.xp.take(rows, self.columns, axis=1)
+
+    def put(self, ops: Ops, rows: Array, new: Array) -> Array:
+        """Give the rows with those columns replaced."""
+        return ops.xp.take(ops.xp.concat([rows, new], axis=1), self.sources, axis=1)
 
 
 class Flow(NamedTuple):
@@ -87,11 +126,12 @@ class Flow(NamedTuple):
 
 
 class Conditional(NamedTuple):
-    """What a layer computes from its inputs, `[n, d]` each."""
+    """What a layer computes from its inputs, `[n, d]` each. `following` is b u²."""
 
     u: Array
     n1: Array
     n2: Array
+    following: Array
     variance: Array
     sd: Array
     mean: Array
@@ -103,9 +143,10 @@ def conditional(ops: Ops, layer: Layer, rows: Array) -> Conditional:
     linear = (rows @ layer.inputs - layer.centre) @ layer.weights + layer.bias
     u = xp.exp(xp.minimum(linear[:, :dim], LARGEST_LOG))
     n0, n1, n2 = (linear[:, k * dim : (k + 1) * dim] for k in (1, 2, 3))
-    variance = 1 / (layer.a + layer.b * u * u)
+    following = layer.b * u * u
+    variance = 1 / (layer.a + following)
     mean = (n0 + u * (n1 + u * n2)) * variance
-    return Conditional(u, n1, n2, variance, xp.sqrt(variance), mean)
+    return Conditional(u, n1, n2, following, variance, xp.sqrt(variance), mean)
 
 
 def push_layer(layer: Layer, given: Conditional, y: Array) -> Array:
@@ -125,7 +166,7 @@ def pull_layer(
     by_n1 = by_n0 * u
     # As log u rises by 1, log λ rises by twice this. That shrinks the mean in proportion,
     # and the sd and the determinant by half as much.
-    share = layer.b * u * u * given.variance
+    share = given.following * given.variance
     shrinking = share * (2 * gradient * given.mean + direct * y + 1)
     by_log_u = by_n1 * (given.n1 + 2 * u * given.n2) - shrinking
     by_linear = ops.xp.concat([by_log_u, by_n0, by_n1, by_n1 * u], axis=-1)
@@ -177,30 +218,30 @@ def push(ops: Ops, flow: Flow, z: Array) -> Pushed:
     xp, (linear, layers, m), log_det = ops.xp, flow, flow.linear.log_det
     slopes: tuple[Array, ...] = ()
     if m is not None:
-        y = m.shift + m.scale * z
+        y = m.shift + m.scale * m.get(ops, z)
         inner, root = m.power * xp.asinh(y) + m.skew, xp.sqrt(1 + y * y)
         sinh, cosh, rate = xp.sinh(inner), xp.cosh(inner), m.scale / root
-        z, slope = m.centre + m.unit * sinh, m.unit * m.power * cosh * rate
+        z = m.put(ops, z, m.centre + m.unit * sinh)
+        slope = m.unit * m.power * cosh * rate
         slopes = slope, rate * (m.power * sinh / cosh - y / root)
         log_det = log_det + xp.sum(xp.log(slope), axis=-1)
-    y = linear.mean + linear.scale * z + z @ linear.down @ linear.up
-    theta, of_layers, tape = push_layers(ops, layers, y)
+    theta, of_layers, tape = push_layers(ops, layers, linear.push(z))
     return Pushed(theta, log_det + of_layers, tape, *slopes)
 
 
 def pull(ops: Ops, flow: Flow, pushed: Pushed, gradient: Array) -> Array:
     """Turn gradients of the target into those of its pull-back through the whole flow."""
-    linear, gradient = flow.linear, pull_layers(ops, flow.layers, pushed.tape, gradient)
-    gradient = linear.scale * gradient + gradient @ linear.up.mT @ linear.down.mT
-    if flow.margins is None:
+    gradient = flow.linear.pull(pull_layers(ops, flow.layers, pushed.tape, gradient))
+    if (m := flow.margins) is None:
         return gradient
-    return gradient * pushed.slope + pushed.log_slope_gradient
+    shaped = m.get(ops, gradient) * pushed.slope + pushed.log_slope_gradient
+    return m.put(ops, gradient, shaped)
 
 
 def invert_margins(ops: Ops, m: Margins, x: Array) -> Array:
     """Take rows back through the margins."""
-    inner = ops.xp.asinh((x - m.centre) / m.unit)
-    return (ops.xp.sinh((inner - m.skew) / m.power) - m.shift) / m.scale
+    inner = ops.xp.asinh((m.get(ops, x) - m.centre) / m.unit)
+    return m.put(ops, x, (ops.xp.sinh((inner - m.skew) / m.power) - m.shift) / m.scale)
 
 
 def invert_layers(

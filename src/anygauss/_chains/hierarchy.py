@@ -49,8 +49,8 @@ _MOST_COUPLED = 1500
 _GAIN = 0.07
 """In the log of the scores' error: a few times its noise on the draws held out."""
 
-_WHITE = 0.2
-"""A `misfit` at which the largest step size is accepted already."""
+_WHITE = 2 * _GAIN
+"""A `misfit` so near its least, 0, that no layer could well repay a search."""
 
 _FAINT = 3.0
 """The t statistic at which a known hub gains a child. A false one does little harm."""
@@ -141,7 +141,11 @@ def learn_layers(
 
 
 def _candidates(
-    draws: Array, scores: Array, edges: Edges, gaussian: Factored, gradients: Gradients | None
+    draws: Array,
+    scores: Array,
+    edges: Edges,
+    gaussian: Factored,
+    gradients: Gradients | None,
 ) -> list[Layer]:
     """Make layers, plainest first: for one hub each, several, and coupled or curved children."""
     groups = _by_main_hubs(draws, scores, edges)
@@ -206,7 +210,10 @@ def _by_main_hubs(draws: Array, scores: Array, edges: Edges) -> list[_Group]:
             slopes = signs[children, None]
             groups.append(
                 _independent(
-                    draws, scores, Family(children, np.full(slopes.shape, hub), slopes), parents
+                    draws,
+                    scores,
+                    Family(children, np.full(slopes.shape, hub), slopes),
+                    parents,
                 )
             )
             claimed[children] = True
@@ -224,7 +231,9 @@ def _children_of(
     return Children(x[:, own].T, (scores[:, own] * sd[own]).T, hubs), x, sd
 
 
-def _independent(draws: Array, scores: Array, family: Family, known: Array = ()) -> _Group:
+def _independent(
+    draws: Array, scores: Array, family: Family, known: Array = ()
+) -> _Group:
     children, x, sd = _children_of(draws, scores, family)
     # Scales that act on one child multiply, so their powers are alike if they are near.
     ratios = family.slopes / np.maximum(

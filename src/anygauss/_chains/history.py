@@ -1,16 +1,15 @@
-"""What chains remember: the states that they may return, and those that they learn from."""
+"""The states that chains may return."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from anygauss._backend.protocol import Array
+from anygauss._chains.diagnostics import Diagnostics, diagnose
 from anygauss._chains.hmc import Record
-
-_LESSON_ELEMENTS = 2**24
-_LESSON_ROWS = 2000
 
 
 class Kept(NamedTuple):
@@ -32,6 +31,7 @@ class History:
         self.capacity, self.transitions = capacity, 0
         self._stride, self._divergences = 1, np.zeros(1, int)
         self._states: list[Kept] = []
+        self._diagnosed: tuple[int, Diagnostics] | None = None
 
     def __len__(self) -> int:
         return len(self._states)
@@ -43,6 +43,7 @@ class History:
 
     def add(self, record: Record) -> None:
         """Take a block's transitions in."""
+        self._diagnosed = None
         for theta, ratio, diverging in zip(
             record.theta, record.log_ratio, record.diverging, strict=True
         ):
@@ -59,6 +60,24 @@ class History:
         columns = zip(*(self._states[place] for place in places), strict=True)
         return Kept(*(np.stack(column, axis=1) for column in columns))
 
+    def diagnostics(self, count: int) -> Diagnostics:
+        """Diagnose `spaced(count)`. The last answer is kept until more states come."""
+        if self._diagnosed is None or self._diagnosed[0] != count:
+            self._diagnosed = count, diagnose(self.spaced(count).theta)
+        return self._diagnosed[1]
+
+    def slowest(self, most: int) -> Array:
+        """Give the `most` autocorrelated coordinates of all the states, `[chains, n, most]`."""
+        states = [state.theta for state in self._states]
+        columns: Any = slice(None)
+        if states[0].shape[-1] > most:
+            # State by state, since a copy of them all may not fit in memory.
+            mean = sum(np.mean(x, axis=0) for x in states) / len(states)
+            spread = sum(np.sum((x - mean) ** 2, axis=0) for x in states)
+            steps = sum(np.sum((x - y) ** 2, axis=0) for x, y in pairwise(states))
+            columns = np.argsort(steps / spread)[:most]
+        return np.stack([x[:, columns] for x in states], axis=1)
+
     def ratios(self) -> Array:
         """Give all the log ratios, `[chains, states]`."""
         return np.stack([state.log_ratio for state in self._states], axis=1)
@@ -69,30 +88,3 @@ class History:
         other.transitions, other._stride = self.transitions, self._stride
         other._divergences, other._states = self._divergences, list(self._states)
         return other
-
-
-class Lessons(NamedTuple):
-    """`[n, d]` draws with their scores, oldest first."""
-
-    draws: Array
-    scores: Array
-
-    def extended(self, draws: Array, scores: Array) -> Lessons:
-        """Add `[..., d]` rows. Past a bound on the memory, the older half is thinned."""
-        dim = draws.shape[-1]
-        most = min(max(_LESSON_ROWS, 2 * dim), max(_LESSON_ELEMENTS // dim, 64))
-        both = [
-            np.concatenate([old, new.reshape(-1, dim)])
-            for old, new in zip(self, (draws, scores), strict=True)
-        ]
-        total = len(both[0])
-        if total <= most:
-            return Lessons(*both)
-        # An irrational stride takes from every chain.
-        dropped = np.arange(total - most) * 0.6180339887 % 1 * (total - most // 4)
-        kept = np.setdiff1d(np.arange(total), dropped.astype(int))[-most:]
-        return Lessons(both[0][kept], both[1][kept])
-
-    def latest(self, rows: int) -> Lessons:
-        """Keep the newest rows."""
-        return Lessons(self.draws[-rows:], self.scores[-rows:])

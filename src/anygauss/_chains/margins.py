@@ -13,6 +13,10 @@ _SKEWS = np.linspace(-1.2, 1.2, 9)
 _POWERS = (1.0, 1.4, 2.0)
 """Tails as heavy as a normal's, up to an exponential's. Lighter ones trouble no chain."""
 
+_SHAPES = np.array(list(itertools.product(_SKEWS, _POWERS)))
+_PLAIN = len(_SKEWS) // 2 * len(_POWERS)
+"""The shape that changes nothing."""
+
 _MOST_COORDINATES = 64
 _MOST_DRAWS = 600
 
@@ -37,33 +41,35 @@ def fit_margins(x: Array, scores: Array) -> Margins | None:
     x, scores = (x - centre) / unit, scores * unit
     outer, cosh = np.arcsinh(x), np.sqrt(1 + x * x)
 
-    shapes, errors, fits = list(itertools.product(_SKEWS, _POWERS)), [], []
-    for skew, power in shapes:
-        y = np.sinh((outer - skew) / power)
-        root = np.sqrt(1 + y * y)
-        # The score of y: the chain rule, and the slope of log(dx/dy).
-        score = (scores * cosh + x / cosh) * power / root - y / root**2
-        spread, score_spread = y.std(axis=0), score.std(axis=0)
-        # At the best scale, Var(scale · score + y / scale) is this.
-        errors.append(
-            2 * (spread * score_spread + np.mean((y - y.mean(axis=0)) * score, axis=0))
-        )
-        scale = np.sqrt(spread / score_spread)
-        fits.append(
-            [
-                y.mean(axis=0),
-                scale,
-                np.full(len(worst), skew),
-                np.full(len(worst), power),
-                centre,
-                unit,
-            ]
-        )
-    table = np.nan_to_num(errors, nan=np.inf)
-    best, plain = np.argmin(table, axis=0), table[shapes.index((0.0, 1.0))]
-    gains = table.min(axis=0) < np.minimum(plain - _LEAST_GAIN, 0.8 * plain)
-    if not gains.any():
+    skew, power = _SHAPES.T[..., None, None]
+    y = np.sinh((outer - skew) / power)  # [shapes, n, k]
+    root = np.sqrt(1 + y * y)
+    # The score of y: the chain rule, and the slope of log(dx/dy).
+    score = (scores * cosh + x / cosh) * power / root - y / root**2
+    shift, spread, score_spread = y.mean(axis=1), y.std(axis=1), score.std(axis=1)
+    covariance = np.mean((y - shift[:, None]) * score, axis=1)
+    # At the best scale, Var(scale · score + y / scale) is this.
+    errors = np.nan_to_num(2 * (spread * score_spread + covariance), nan=np.inf)
+    plain = errors[_PLAIN]
+    (kept,) = np.nonzero(
+        errors.min(axis=0) < np.minimum(plain - _LEAST_GAIN, 0.8 * plain)
+    )
+    if not len(kept):
         return None
-    fields = np.tile(np.array([0.0, 1, 0, 1, 0, 1])[:, None], dim)  # The identity.
-    fields[:, worst[gains]] = np.array(fits)[best, :, np.arange(len(worst))].T[:, gains]
-    return Margins(*fields)
+    best = np.argmin(errors, axis=0)[kept]
+    return Margins(
+        worst[kept],
+        sources_of(worst[kept], dim),
+        shift[best, kept],
+        np.sqrt(spread / score_spread)[best, kept],
+        *_SHAPES[best].T,
+        centre[kept],
+        unit[kept],
+    )
+
+
+def sources_of(columns: Array, dim: int) -> Array:
+    """Give the `sources` of margins on these columns."""
+    sources = np.arange(dim)
+    sources[columns] = dim + np.arange(len(columns))
+    return sources

@@ -11,7 +11,6 @@ import math
 
 import numpy as np
 
-from anygauss._backend.ops import host_ops
 from anygauss._backend.protocol import Array
 from anygauss._distributions import factored
 from anygauss._distributions.factored import Factored
@@ -47,18 +46,23 @@ def fit_metric(draws: Array, scores: Array, most: int = MOST_DIRECTIONS) -> Fact
     x, g = (draws - mean) / scale, (scores - mean_score) * scale
     noise = nonlinearity(x, g)
 
-    basis = None
+    span = None
     if dim >= rows or (dim > most and noise > NEARLY_NORMAL):
         rows = min(rows, most // 2, max(2**23 // dim, 8))
         chosen = np.linspace(0, len(x) - 1, rows).astype(int)
         x, g = x[chosen], g[chosen]
         # Outside the span of these, the diagonal is all that is known.
         if dim > 2 * rows:
-            basis = np.linalg.qr(np.concatenate([x, g]).T).Q
-            x, g = x @ basis, g @ basis
+            span = np.concatenate([x, g])
+            squares, axes = np.linalg.eigh(span @ span.T)
+            sound = squares > 1e-12 * squares[-1]
+            lengths, axes = np.sqrt(squares[sound]), axes[:, sound]
+            x, g = np.split(axes * lengths, 2)
 
     # What is not normal acts as noise, and the more so the fewer draws each direction has.
-    ridge = (1e-6 + 0.1 * noise * min(dim / rows, 1) ** 2) * np.eye(x.shape[1])
+    # The floor keeps squared eigenvalues, of up to about d/n, within a double's digits.
+    floor = 1e-6 * max(dim / rows, 1)
+    ridge = (floor + 0.1 * noise * min(dim / rows, 1) ** 2) * np.eye(x.shape[1])
     values, vectors = np.linalg.eigh(g.T @ g / rows + ridge)
     root = vectors * np.sqrt(np.maximum(values, 1e-12))
     inner, turn = np.linalg.eigh(root.T @ (x.T @ x / rows + ridge) @ root)
@@ -73,10 +77,12 @@ def fit_metric(draws: Array, scores: Array, most: int = MOST_DIRECTIONS) -> Fact
     # Directions within the noise of 1 cost time at each step, and gain nothing.
     sizes = np.abs(np.log(variances))
     kept = sizes > 0.05 + 2 * math.sqrt(noise * min(dim / rows, 1))
-    if basis is not None:
+    if span is None:
+        directions = directions[:, kept]
+    else:
         # Nor do typical ones, while most of the space is unseen, and just as far from 1.
         kept &= sizes > 2 * np.median(sizes)
-    directions = directions[:, kept] if basis is None else basis @ directions[:, kept]
+        directions = np.linalg.qr(span.T @ (axes / lengths @ directions[:, kept])).Q
     gaussian = Factored(mean, scale, directions.T, variances[kept])
     # Newton's step allows for draws that are off centre.
     shift = factored.whiten_gradient(gaussian, mean_score[None])
@@ -84,8 +90,7 @@ def fit_metric(draws: Array, scores: Array, most: int = MOST_DIRECTIONS) -> Fact
 
 
 def misfit(gaussian: Factored, draws: Array, scores: Array) -> float:
-    """Give the mean log of the squared error of the Gaussian's whitened scores."""
-    errors = factored.whiten_gradient(gaussian, scores) + factored.whiten(
-        gaussian, draws
-    )
-    return float(np.log(np.mean(np.sqrt(1 + host_ops().dot(errors, errors)))))
+    """Give the log of the typical error in the Gaussian's whitened scores: 0 at best."""
+    whitened = factored.whiten_gradient(gaussian, scores)
+    errors = whitened + factored.whiten(gaussian, draws)
+    return float(np.log(np.mean(np.sqrt(1 + np.vecdot(errors, errors)))))

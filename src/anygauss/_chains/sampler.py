@@ -10,7 +10,7 @@ import numpy as np
 
 from anygauss._backend.protocol import Array
 from anygauss._chains.adaptation import Chains, OutOfBudget, adapt, advance, learn
-from anygauss._chains.diagnostics import Diagnostics, diagnose
+from anygauss._chains.diagnostics import diagnose
 from anygauss._chains.history import History
 from anygauss._density.problem import Problem, log_densities
 from anygauss._density.quiet import quietly
@@ -22,6 +22,9 @@ _SHORTEST_JUDGED = 50
 
 _SCREENED = 100
 """The coordinates that a check along the way looks at: the most autocorrelated."""
+
+_EFFICIENT = 0.1
+"""The effective share of the states, above which a short run gains little by learning again."""
 
 
 class Goal(NamedTuple):
@@ -68,7 +71,7 @@ def sample(problem: Problem, chains: Chains, goal: Goal) -> Ending:
     _warm_up(problem, chains)
     if runaways(problem, chains).any():
         return Ending.RUNAWAY
-    ledger = problem.ledger
+    ledger, count = problem.ledger, len(chains.state.z)
     judged = max(goal.each, _SHORTEST_JUDGED)
     needed = max(goal.min_ess * judged / goal.each, LEAST_ESS)
     chains.history.capacity = max(chains.history.capacity, 2 * judged)
@@ -78,7 +81,7 @@ def sample(problem: Problem, chains: Chains, goal: Goal) -> Ending:
         while history.transitions < wanted or len(history) < min(wanted, judged):
             advance(problem, chains)
         taken = history.transitions
-        whole = _least_ess(history.spaced(len(history)).theta)
+        whole = _least_ess(history.slowest(_SCREENED))
         problem.note = f"ESS {min(whole, needed):.0f} of {needed:.0f}"
         # Smaller steps may yet end the divergences.
         too_bold = (
@@ -86,7 +89,7 @@ def sample(problem: Problem, chains: Chains, goal: Goal) -> Ending:
         )
         shortfall = needed / whole
         if len(history) >= judged and shortfall <= 1:
-            shortfall = _shortfall(history, goal, judged, needed, whole)
+            shortfall = _shortfall(chains, goal, judged, needed, whole)
         enough = len(history) >= judged and shortfall <= 1
         if enough and not too_bold:
             return Ending.REACHED
@@ -100,7 +103,8 @@ def sample(problem: Problem, chains: Chains, goal: Goal) -> Ending:
         # What has been kept is given up only while it is a small part of what is needed.
         ripe = taken >= 3 * chains.window
         affordable = ledger.limit is None or ledger.rows < ledger.limit / 2
-        if ripe and affordable and (shortfall > 4 or too_bold):
+        slow = shortfall > 4 and (whole < _EFFICIENT * count * taken or shortfall > 16)
+        if ripe and affordable and (slow or too_bold):
             if history.divergent_share > DIVERGENT_SHARE:
                 chains.acceptance = (1 + chains.acceptance) / 2
             _learn_again(problem, chains, taken)
@@ -121,18 +125,15 @@ def _is_out_of_reach(problem: Problem, rows_to_go: float) -> bool:
 
 
 def _shortfall(
-    history: History, goal: Goal, judged: int, needed: float, whole: float
+    chains: Chains, goal: Goal, judged: int, needed: float, whole: float
 ) -> float:
     """Give the factor by which the draws that would be returned fall short."""
-    draws = history.spaced(judged).theta
-    found, count = diagnose(draws), len(draws)
+    history, count = chains.history, len(chains.state.z)
+    found = history.diagnostics(judged)
     ess = float(found.ess.min())
     if judged > goal.each >= 4:
         ess = min(
-            ess,
-            float(diagnose(history.spaced(goal.each).theta).ess.min())
-            * judged
-            / goal.each,
+            ess, float(history.diagnostics(goal.each).ess.min()) * judged / goal.each
         )
     # Then the draws are as good as independent, and what is missing is the estimate's noise.
     if whole > 2 * count * judged:
@@ -144,18 +145,16 @@ def _shortfall(
 
 
 def _least_ess(draws: Array) -> float:
-    """Give the least effective size of `[chains, n, d]` draws, among the likeliest."""
-    if draws.shape[-1] > _SCREENED:
-        steps = np.mean(np.diff(draws, axis=1) ** 2, axis=(0, 1))
-        draws = draws[..., np.argsort(steps / draws.var(axis=(0, 1)))[:_SCREENED]]
-    found: Diagnostics = diagnose(draws)
-    return max(float(np.nan_to_num(found.ess.min())), 1.0)
+    """Give the least effective size of `[chains, n, d]` draws."""
+    return max(float(np.nan_to_num(diagnose(draws).ess.min())), 1.0)
 
 
-def _learn_again(problem: Problem, chains: Chains, transitions: int, search: bool = True) -> None:
+def _learn_again(
+    problem: Problem, chains: Chains, transitions: int, search: bool = True
+) -> None:
     """Learn from the last transitions, and from as many older rows as the dimension needs."""
     rows = max(transitions * len(chains.state.z), 3 * problem.dim // 2)
-    chains.lessons = chains.lessons.latest(rows)
+    chains.notebook = chains.notebook.latest(rows)
     learn(problem, chains, search)
 
 
@@ -179,7 +178,7 @@ def runaways(problem: Problem, chains: Chains) -> Array:
     that has grown most, the density is no lower a billion times further out; or the draws run level
     up to an overflow.
     """
-    spreads, draws = np.array(chains.spreads[-4:]), chains.lessons.draws
+    spreads, draws = np.array(chains.spreads[-4:]), chains.notebook.read().draws
     growing = np.all(spreads[1:] > 2 * spreads[:-1], axis=0) & (
         spreads[-1] > 30 * spreads[0]
     )

@@ -87,19 +87,25 @@ def run_chains(
         logs = np.array([mass.log_evidence for mass in masses])
         shares = np.exp(logs - problem.host.logsumexp(logs))
         states, diverging = _interleave(problem, groups, shares, goal.each)
-        found = diagnose(states[:, : max(draws // count, 1)])
+        if len(groups) == 1 and draws % count == 0:
+            found = groups[0].history.diagnostics(goal.each)  # The last check's.
+        else:
+            found = diagnose(states[:, : max(draws // count, 1)])
         uncertain = not _share_error(shares, masses) < _MASS_ERROR
         short = len(groups) > 1 and found.ess.min() < wanted.min_ess
         if ending is not Ending.REACHED or not (uncertain or short):
             break
 
-    flat = _chain_after_chain(states, draws)
     shuffle = problem.generator.permutation(draws)
+    places = _chain_after_chain(
+        np.arange(diverging.size).reshape(diverging.shape), draws
+    )
+    flat = states.reshape(-1, problem.dim)[places[shuffle]]
     evidence = problem.host.logsumexp(logs)
     heaviest = masses[int(np.argmax(shares))].batch
     smoothed = smoothing.smooth(problem.host, heaviest.log_weights)
     sample = Sample(
-        proposals=(flat := flat[shuffle]),
+        proposals=flat,
         log_weights=np.full(draws, evidence),
         draws=flat,
         pareto_k=smoothed.pareto_k,
@@ -107,7 +113,7 @@ def run_chains(
         ess=np.asarray(np.nan_to_num(found.ess.min(), nan=draws)),
         chains=np.asarray(count),
         order=np.argsort(shuffle),
-        diverging=_chain_after_chain(diverging, draws),
+        diverging=diverging.ravel()[places],
         r_hat=np.asarray(np.fmax.reduce(found.r_hat)),
     )
     error = math.hypot(

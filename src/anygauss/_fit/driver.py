@@ -219,7 +219,7 @@ def _with_better_gaussian(
     problem: Problem, outcome: Outcome, chains: Chains, rank: int
 ) -> Outcome:
     """Report the Gaussian that the chains' draws and scores give, if its ELBO is higher."""
-    g = fit_metric(*chains.lessons)
+    g = fit_metric(*chains.notebook.read())
     kept = np.argsort(-np.abs(np.log(g.variances)))[:rank]
     g = factored.with_rank(
         problem.host,
