@@ -106,12 +106,8 @@ class Constrain(Messenger):
         name, support = site["name"], site["fn"].support
         if name not in self.theta:
             raise _comes_and_goes(name)
-        base = support
-        while isinstance(base, constraints.independent):
-            base = base.base_constraint
-        self._transforms[name] = (
-            None if base is constraints.real else biject_to(support)
-        )
+        free = _base(support) is constraints.real
+        self._transforms[name] = None if free else biject_to(support)
         return self._transforms[name]
 
 
@@ -174,7 +170,9 @@ class Discover(Constrain):
             draw = prior(*site["args"], **site["kwargs"])
         except NotImplementedError:
             draw = torch.zeros(prior.shape())
-        shape = tuple(transform.inverse_shape(draw.shape))
+        # Asking an elementwise transform for its shape makes Torch import SymPy.
+        elementwise = _base(prior.support).event_dim == 0
+        shape = tuple(draw.shape if elementwise else transform.inverse_shape(draw.shape))
         self.theta[name] = draw.new_tensor(
             self._radius * self._rng.uniform(-1, 1, shape)
         )
@@ -188,6 +186,12 @@ def is_failed_check(error: BaseException | None) -> bool:
     """Say whether an error is a distribution's refusal of a parameter or a value."""
     phrases = "to satisfy the constraint", "to be within the support"
     return isinstance(error, ValueError) and any(p in str(error) for p in phrases)
+
+
+def _base(support: Any) -> Any:
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    return support
 
 
 def _log_prob(site: Message) -> Array:
