@@ -10,9 +10,9 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.ctypeslib import as_ctypes
 
 import anygauss as ag
+from anygauss.interop._stan_rows import StanRows
 from benchmarks.common import accuracy, tables
 from benchmarks.common.arrays import Floats
 from benchmarks.common.tables import duration, figure, ratio
@@ -39,12 +39,11 @@ def unconstrained(model: Any, draws: Mapping[str, Floats]) -> Floats:
     return np.array([model.param_unconstrain(row) for row in np.column_stack(columns)])
 
 
-def seconds_per_call(function: Callable[..., Any], points: Floats, **out: Any) -> float:
-    """Time BridgeStan as the adapter calls it: on C arrays, and with all constants."""
-    rows = [as_ctypes(point) for point in points[:TIMED_ROWS]]
+def seconds_per_row(function: Callable[..., Any], points: Floats) -> float:
+    """Time the model as the adapter calls it, on one thread."""
+    rows = np.ascontiguousarray(points[:TIMED_ROWS])
     start = time.process_time()
-    for row in rows:
-        function(row, propto=False, **out)
+    function(rows, jacobian=True)
     return (time.process_time() - start) / len(rows)
 
 
@@ -55,9 +54,8 @@ def run(model: Any, posterior: Recorded, seed: int) -> Timed:
     seconds = time.process_time() - start
     draws, counts = unconstrained(model, result.draws), result.evaluations
     # A clock around each call would slow the fit, so the density is timed afterwards.
-    each_value = seconds_per_call(model.log_density, draws)
-    out = as_ctypes(np.empty(draws.shape[1]))
-    each_gradient = seconds_per_call(model.log_density_gradient, draws, out=out)
+    each_value = seconds_per_row(StanRows(model).values, draws)
+    each_gradient = seconds_per_row(StanRows(model).values_and_gradients, draws)
     density = counts.gradient * each_gradient + counts.density * each_value
     score = accuracy.judge(draws, posterior.quantiles)
     solved = score.right and bool(result.reliable)
@@ -106,7 +104,6 @@ def report(folder: Path, recorded: Sequence[Recorded], seeds: int) -> None:
         f" geometric mean, over the {len(gains)} of {len(chosen)} that we solve."
         f"\nnutpie's is its default run of {with_nutpie.CHAINS} chains, with the sampling"
         f" scaled to a least ESS of {LEAST_ESS}; its error is the whole run's. Neither"
-        " side pays for compiling. The density's share includes BridgeStan's Python"
-        " wrapper."
+        " side pays for compiling."
     )
     tables.print_machine("bridgestan", "nutpie")

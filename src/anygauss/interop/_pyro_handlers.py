@@ -172,7 +172,9 @@ class Discover(Constrain):
             draw = torch.zeros(prior.shape())
         # Asking an elementwise transform for its shape makes Torch import SymPy.
         elementwise = _base(prior.support).event_dim == 0
-        shape = tuple(draw.shape if elementwise else transform.inverse_shape(draw.shape))
+        shape = tuple(
+            draw.shape if elementwise else transform.inverse_shape(draw.shape)
+        )
         self.theta[name] = draw.new_tensor(
             self._radius * self._rng.uniform(-1, 1, shape)
         )

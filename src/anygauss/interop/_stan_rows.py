@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import os
 import threading
 import time
 import zlib
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import nullcontext, suppress
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from anygauss._backend.protocol import Array
+from anygauss.interop._stan_calls import Job, caller_for, raise_if_bug
 
 _SLOW_ROW = 50e-6
 """Seconds. A faster row is mostly Python, which threads cannot share."""
@@ -29,46 +28,25 @@ _ONE_CALLER = threading.RLock()
 
 
 class StanRows:
-    """A model's functions of rows. A row that Stan rejects has a log density of -inf."""
+    """A model's functions of contiguous rows of doubles. A rejected one has a value of -inf."""
 
     def __init__(self, model: Any) -> None:
-        self.model = model
+        self.model, self._call = model, caller_for(model)
         self._threaded = "STAN_THREADS=true" in model.model_info()
         self._turn: Any = nullcontext() if self._threaded else _ONE_CALLER
         self._seconds = {"value": 0.0, "gradient": 0.0}  # For a row, when last called.
 
     def values(self, rows: Array, jacobian: bool) -> Array:
         """Give the log densities, `[n]`, with all their constants."""
-        values, call = np.empty(len(rows)), self.model.log_density
-        inputs = self._each(rows)
-
-        def work(start: int, stop: int) -> None:
-            for i in range(start, stop):
-                try:
-                    values[i] = call(inputs[i], propto=False, jacobian=jacobian)
-                except RuntimeError as error:
-                    values[i] = _rejected(error)
-
-        self._share("value", work, len(rows))
-        return values
+        job = Job(rows, jacobian, np.empty(len(rows)), None)
+        self._share("value", job)
+        return job.values
 
     def values_and_gradients(self, rows: Array, jacobian: bool) -> tuple[Array, Array]:
         """Give them with their gradients, `[n, d]`."""
-        values, slopes = np.empty(len(rows)), np.empty_like(rows)
-        call = self.model.log_density_gradient
-        inputs, outputs = self._each(rows), self._each(slopes)
-
-        def work(start: int, stop: int) -> None:
-            for i in range(start, stop):
-                try:
-                    values[i], _ = call(
-                        inputs[i], propto=False, jacobian=jacobian, out=outputs[i]
-                    )
-                except RuntimeError as error:
-                    values[i], slopes[i] = _rejected(error), 0.0
-
-        self._share("gradient", work, len(rows))
-        return values, slopes
+        job = Job(rows, jacobian, np.empty(len(rows)), np.empty(rows.shape))
+        self._share("gradient", job)
+        return job.values, job.gradients
 
     def reason(self, row: Array) -> str:
         """Give Stan's words for why it rejects a row, if it does."""
@@ -105,7 +83,7 @@ class StanRows:
                 try:
                     model.param_constrain(row, out=draw, rng=rng, **everything)
                 except RuntimeError as error:
-                    _rejected(error)
+                    raise_if_bug(str(error))
                     draw[:] = math.nan
                     for transformed in (False, True):
                         with suppress(RuntimeError):
@@ -113,20 +91,9 @@ class StanRows:
                             draw[: len(known)] = known
         return draws
 
-    def _each(self, rows: Array) -> Any:
-        """Give the rows as views that are cheap to pass.
-
-        BridgeStan's library takes C arrays unchecked, which halves a small model's time.
-        """
-        if not hasattr(self.model, "stanlib"):
-            return rows
-        row = ctypes.c_double * rows.shape[1]
-        return [
-            row.from_buffer(rows, at) for at in range(0, rows.nbytes, rows[0].nbytes)
-        ]
-
-    def _share(self, kind: str, work: Callable[[int, int], None], count: int) -> None:
-        """Split `work(start, stop)` among threads. The split changes no result."""
+    def _share(self, kind: str, job: Job) -> None:
+        """Split the rows among threads. The split changes no result."""
+        work, count = partial(self._call, job), len(job.rows)
         seconds, parts = self._seconds[kind], 1
         if self._threaded and seconds > _SLOW_ROW:
             parts = max(1, min(_cores(), count, int(count * seconds / _WORTH_A_THREAD)))
@@ -142,13 +109,6 @@ class StanRows:
                 wait(futures)
         for future in futures:
             future.result()
-
-
-def _rejected(error: RuntimeError) -> float:
-    """Give the log density of a rejection. A bad index is a bug, as it is to Stan."""
-    if "out of range" in str(error) and "index" in str(error):
-        raise IndexError(str(error)) from None
-    return -math.inf
 
 
 def _cores() -> int:
