@@ -62,7 +62,8 @@ def fit_margins(x: Array, scores: Array) -> Margins | None:
         sources_of(worst[kept], dim),
         shift[best, kept],
         np.sqrt(spread / score_spread)[best, kept],
-        *_SHAPES[best].T,
+        _SHAPES[best, 0],
+        _SHAPES[best, 1],
         centre[kept],
         unit[kept],
     )

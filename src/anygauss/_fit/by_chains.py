@@ -3,39 +3,32 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from anygauss._backend.protocol import Array
-from anygauss._chains import adaptation, bridge, sampler
+from anygauss._chains import adaptation, sampler
 from anygauss._chains.adaptation import Chains, OutOfBudget, OutOfSupport
-from anygauss._chains.diagnostics import diagnose
+from anygauss._chains.diagnostics import Diagnostics, diagnose
 from anygauss._chains.pieces import Piece
 from anygauss._chains.sampler import Ending, Goal
 from anygauss._density.problem import Problem
-from anygauss._distributions import resampling, smoothing
-from anygauss._distributions.factored import HALF_LOG_2PI
+from anygauss._distributions import smoothing
+from anygauss._fit.masses import Masses, measure
 from anygauss._fit.search import Modes
 from anygauss._fit.weights import Wanted
 from anygauss._inference import hazards
 from anygauss._inference.outcome import ConcernKind, Outcome, Sample
-from anygauss._inference.proposals import Batch
 from anygauss._tuning import CHAINS, DIVERGENT_SHARE, RAISED_MASS
 
 _BRIDGE_ROWS = 500
 """About the effective size of the chains, which is the other side of the bridge."""
 
-_MASS_ERROR = 0.025
-"""The standard error allowed in a mode's share: that of 400 independent draws."""
-
-
-class _Mass(NamedTuple):
-    """A piece's log evidence, with the proposals that measured it."""
-
-    log_evidence: float
-    error: float
-    batch: Batch
+_Doubt = tuple[ConcernKind, Array]
+"""A concern, with a mask of the coordinates that it names, or `None`."""
 
 
 def chain_count(draws: int) -> int:
@@ -72,101 +65,103 @@ def run_chains(
 ) -> Outcome:
     """Sample every piece to the goal, weigh the pieces, and judge the draws."""
     draws, count = wanted.sampling.draws, len(groups[0].state.z)
-    goal, ending = Goal(-(-draws // count), wanted.min_ess), Ending.REACHED
-    shares, masses = np.full(len(groups), 1 / len(groups)), list[_Mass]()
+    goal, alone = Goal(-(-draws // count), wanted.min_ess), len(groups) == 1
+    shares = np.full(len(groups), 1 / len(groups))
     # The pieces' shares are known only once they have been sampled, and may ask for more.
     for effort in (1, 2, 4, 8):
-        goals = (
-            [_part_of(goal, share, effort) for share in shares]
-            if len(groups) > 1
-            else [goal]
-        )
+        goals = [goal] if alone else [_part_of(goal, x, effort) for x in shares]
         with problem.reserving(len(groups) * (_BRIDGE_ROWS * effort + 300)):
             ending = _sample_all(problem, groups, goals)
-        masses = [_measure(problem, chains, _BRIDGE_ROWS * effort) for chains in groups]
-        logs = np.array([mass.log_evidence for mass in masses])
-        shares = np.exp(logs - problem.host.logsumexp(logs))
+        masses = measure(problem, groups, _BRIDGE_ROWS * effort)
+        shares = masses.shares
         states, diverging = _interleave(problem, groups, shares, goal.each)
-        if len(groups) == 1 and draws % count == 0:
+        if alone and draws % count == 0:
             found = groups[0].history.diagnostics(goal.each)  # The last check's.
         else:
             found = diagnose(states[:, : max(draws // count, 1)])
-        uncertain = not _share_error(shares, masses) < _MASS_ERROR
-        short = len(groups) > 1 and found.ess.min() < wanted.min_ess
-        if ending is not Ending.REACHED or not (uncertain or short):
+        short = not alone and found.ess.min() < wanted.min_ess
+        if ending is not Ending.REACHED or (masses.certain and not short):
             break
 
+    sample = _sample_of(problem, draws, states, diverging, found, masses)
+    outcome = outcome._replace(sample=sample, log_evidence=masses.log_evidence)
+    doubts = _hazards(problem, outcome, groups, masses, ending)
+    if ending is not Ending.REACHED or short:
+        doubts = chain(doubts, _shortcomings(found, count, wanted.min_ess, ending))
+    for kind, coordinates in doubts:
+        outcome = outcome.doubted(problem.host, np.True_, kind, coordinates)
+    noise = float(problem.density.noise(problem.ops.array(masses.log_evidence)))
+    error = math.inf if outcome.concerns else masses.error + noise
+    return outcome._replace(log_evidence_se=np.asarray(error))
+
+
+def _sample_of(
+    problem: Problem,
+    draws: int,
+    states: Array,
+    diverging: Array,
+    found: Diagnostics,
+    masses: Masses,
+) -> Sample:
+    """Shuffle `[chains, each]` states into draws. That is done in place, to spare memory."""
     shuffle = problem.generator.permutation(draws)
-    places = _chain_after_chain(
-        np.arange(diverging.size).reshape(diverging.shape), draws
-    )
-    flat = states.reshape(-1, problem.dim)[places[shuffle]]
-    evidence = problem.host.logsumexp(logs)
-    heaviest = masses[int(np.argmax(shares))].batch
-    smoothed = smoothing.smooth(problem.host, heaviest.log_weights)
-    sample = Sample(
-        proposals=flat,
-        log_weights=np.full(draws, evidence),
+    places = np.arange(diverging.size).reshape(diverging.shape)
+    places = _chain_after_chain(places, draws)
+    flat = states.reshape(-1, problem.dim)
+    for columns in np.array_split(flat, 1 + flat.size // 2**22, axis=1):
+        columns[:draws] = columns[places[shuffle]]
+    smoothed = smoothing.smooth(problem.host, masses.heaviest.log_weights)
+    return Sample(
+        proposals=(flat := flat[:draws]),
+        log_weights=np.full(draws, masses.log_evidence),
         draws=flat,
         pareto_k=smoothed.pareto_k,
         weights_ess=smoothed.ess,
         ess=np.asarray(np.nan_to_num(found.ess.min(), nan=draws)),
-        chains=np.asarray(count),
+        chains=np.asarray(len(states)),
         order=np.argsort(shuffle),
         diverging=diverging.ravel()[places],
         r_hat=np.asarray(np.fmax.reduce(found.r_hat)),
     )
-    error = math.hypot(
-        *(
-            share * mass.error
-            for share, mass in zip(shares, masses, strict=True)
-            if share
-        )
-    )
-    outcome = outcome._replace(sample=sample, log_evidence=evidence)
 
-    def doubt(kind: ConcernKind, holds: object, coordinates: Array = None) -> None:
-        nonlocal outcome
-        outcome = outcome.doubted(problem.host, np.bool(holds), kind, coordinates)
 
+def _shortcomings(
+    found: Diagnostics, count: int, min_ess: float, ending: Ending
+) -> Iterator[_Doubt]:
+    """Say how chains fell short of their goal, and in which coordinates most."""
+    if ending is Ending.HOPELESS:
+        yield ConcernKind.BUDGET, None
+    if (slow := ~(found.ess >= min_ess)).any():
+        yield ConcernKind.LOW_ESS, slow & (found.ess <= 2 * found.ess.min())
+    if (apart := found.r_hat > sampler.r_hat_limit(count, min_ess)).any():
+        excess = found.r_hat - 1
+        yield ConcernKind.R_HAT, apart & (excess >= np.fmax.reduce(excess) / 2)
+
+
+def _hazards(
+    problem: Problem,
+    outcome: Outcome,
+    groups: list[Chains],
+    masses: Masses,
+    ending: Ending,
+) -> Iterator[_Doubt]:
+    """Say what may be wrong with draws, however well the chains have mixed."""
+    sample: Any = outcome.sample
     if ending is Ending.RUNAWAY:
-        doubt(
-            ConcernKind.IMPROPER,
-            True,
-            np.any([sampler.runaways(problem, c) for c in groups], axis=0),
-        )
-    if ending is not Ending.REACHED or short:
-        slow = ~(found.ess >= wanted.min_ess)
-        apart = found.r_hat > sampler.r_hat_limit(count, wanted.min_ess)
-        doubt(ConcernKind.BUDGET, ending is Ending.HOPELESS)
-        doubt(
-            ConcernKind.LOW_ESS, slow.any(), slow & (found.ess <= 2 * found.ess.min())
-        )
-        doubt(
-            ConcernKind.R_HAT,
-            apart.any(),
-            apart & (found.r_hat - 1 >= (sample.r_hat - 1) / 2),
-        )
-    divergent = (
-        shares @ [chains.history.divergent_share for chains in groups] > DIVERGENT_SHARE
-    )
-    doubt(
-        ConcernKind.DIVERGENCES,
-        divergent,
-        _where_diverging(states, diverging) if divergent else None,
-    )
-    doubt(ConcernKind.MODE_MASSES, uncertain)
-    cut = problem.run_from_host(hazards.cut_by_rounding, None, flat)
-    doubt(ConcernKind.IMPROPER, cut.any(), cut)
+        runaways = [sampler.runaways(problem, chains) for chains in groups]
+        yield ConcernKind.IMPROPER, np.any(runaways, axis=0)
+    divergent = [chains.history.divergent_share for chains in groups]
+    if masses.shares @ divergent > DIVERGENT_SHARE:
+        yield ConcernKind.DIVERGENCES, _where_diverging(sample)
+    if not masses.certain:
+        yield ConcernKind.MODE_MASSES, None
+    cut = problem.run_from_host(hazards.cut_by_rounding, None, sample.draws)
+    if cut.any():
+        yield ConcernKind.IMPROPER, cut
     if problem.ledger.first_error:
-        raised = problem.run_from_host(
-            hazards.raised_mass, None, outcome.gaussian, heaviest
-        )
-        doubt(ConcernKind.EXCEPTIONS, raised > RAISED_MASS)
-    error += float(problem.density.noise(problem.ops.array(evidence)))
-    return outcome._replace(
-        log_evidence_se=np.asarray(math.inf if outcome.concerns else error)
-    )
+        inputs = outcome.gaussian, masses.heaviest
+        if problem.run_from_host(hazards.raised_mass, None, *inputs) > RAISED_MASS:
+            yield ConcernKind.EXCEPTIONS, None
 
 
 def _chain_after_chain(states: Array, draws: int) -> Array:
@@ -192,39 +187,6 @@ def _sample_all(problem: Problem, groups: list[Chains], goals: list[Goal]) -> En
     return ending
 
 
-def _measure(problem: Problem, chains: Chains, rows: int) -> _Mass:
-    ledger, size = problem.ledger, max(2**23 // problem.dim, 25)
-    rejected, raised = ledger.rejected, ledger.raised
-    parts = [
-        problem.run_from_host(
-            bridge.propose, min(size, rows), chains.geometry, problem.new_index()
-        )
-        for _ in range(-(-rows // size))
-    ]
-    theta, ratios = problem.host.join(parts, 0)
-    by_exception = (
-        np.mean(ratios == -math.inf)
-        * int(ledger.raised - raised)
-        / max(int(ledger.rejected - rejected), 1)
-    )
-    at_chains = chains.history.ratios() + problem.dim * HALF_LOG_2PI
-    batch = Batch(theta, ratios, np.asarray(by_exception))
-    if chains.settled:
-        return _Mass(*bridge.bridge(at_chains, ratios), batch)
-    # The states' ratios are to earlier flows, so the proposals must do alone.
-    evidence = max(
-        float(resampling.log_mean(problem.host, ratios)), float(at_chains.min())
-    )
-    return _Mass(evidence, math.inf, batch)
-
-
-def _share_error(shares: Array, masses: list[_Mass]) -> float:
-    """Give the largest standard error of a share, by the delta method."""
-    errors = np.minimum([mass.error for mass in masses], 10.0)
-    slopes = np.diag(shares) - np.outer(shares, shares)
-    return float(np.sqrt(slopes**2 @ errors**2).max())
-
-
 def _interleave(
     problem: Problem, groups: list[Chains], shares: Array, each: int
 ) -> tuple[Array, Array]:
@@ -248,9 +210,9 @@ def _interleave(
     return states, diverging
 
 
-def _where_diverging(states: Array, diverging: Array) -> Array:
+def _where_diverging(sample: Sample) -> Array:
     """Mark the coordinates whose draws lie furthest off centre where chains diverged."""
-    shift = np.abs(
-        states[diverging].mean(axis=0) - states.mean(axis=(0, 1))
-    ) / states.std(axis=(0, 1))
+    draws = sample.draws
+    there = draws[sample.order[sample.diverging]].mean(axis=0)
+    shift = np.abs(there - draws.mean(axis=0)) / draws.std(axis=0)
     return shift >= 0.8 * np.nanmax(shift, initial=0)
