@@ -41,7 +41,7 @@ def test_exact_draws_stay_exact(lib, make):
             hmc.evaluate, None, geometry, unwind(geometry.flow, theta)
         )
         block = problem.run_from_host(
-            hmc.transitions, (3, False), geometry, state, tuning, 1
+            hmc.transitions, hmc.Plan(3, adapting=False), geometry, state, tuning, 1
         )
     np.testing.assert_allclose(state.theta, theta, rtol=1e-6, atol=1e-8)
     after = block.state.theta

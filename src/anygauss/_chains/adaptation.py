@@ -34,6 +34,10 @@ class OutOfBudget(Exception):
     """`max_evaluations` refused some rows."""
 
 
+class OutOfSupport(Exception):
+    """Hardly any draw of the Gaussian has positive density."""
+
+
 @dataclass
 class Chains:
     """The chains of one piece of the posterior, on the host.
@@ -85,13 +89,7 @@ def start(
     # Chains that start from one Gaussian agree too easily, so spread them along the hubs.
     layers = chains.geometry.flow.layers
     if layers:
-        hubs = (
-            sum(
-                layer.inputs @ np.any(layer.weights[:, :dim], axis=1)
-                for layer in layers
-            )
-            > 0
-        )
+        hubs = np.any([layer.hubs for layer in layers], axis=0)
         far = _states(problem, chains.geometry, chains.state.z * (1 + hubs), count)
         sound = far.log_density > chains.state.log_density - 10
         chains.state = host.select(sound, far, chains.state)
@@ -104,18 +102,11 @@ def _pilot(problem: Problem, geometry: Geometry, rows: int, block: int) -> Lesso
         problem, geometry, problem.generator.standard_normal((rows, problem.dim)), block
     )
     ratios = states.log_density + problem.host.dot(states.z, states.z) / 2
-    good = (
-        ratios > np.quantile(ratios[ratios > -math.inf], 0.5) - 50 - problem.dim
-        if np.isfinite(ratios).any()
-        else []
-    )
+    inside = ratios[ratios > -math.inf]
+    good = ratios > (np.median(inside) - 50 - problem.dim if len(inside) else math.inf)
     if np.sum(good) < 4:
         raise OutOfSupport
     return Lessons(states.theta[good], states.gradient[good])
-
-
-class OutOfSupport(Exception):
-    """Hardly any draw of the Gaussian has positive density."""
 
 
 def _is_coupled_normal(gaussian: Factored, lessons: Lessons) -> bool:
@@ -196,21 +187,17 @@ def adapt(problem: Problem, chains: Chains, transitions: int) -> None:
 def advance(problem: Problem, chains: Chains, rate: float = 0.0) -> Jumps:
     """Take one block of transitions. With a `rate`, the step size adapts."""
     tuning = Tuning(
-        *map(
-            np.asarray,
-            (
-                chains.step_size,
-                chains.length,
-                float(_most_steps(chains)),
-                chains.acceptance,
-                rate,
-            ),
-        )
+        step_size=np.asarray(chains.step_size),
+        length=np.asarray(chains.length),
+        most_steps=np.asarray(_most_steps(chains), float),
+        acceptance=np.asarray(chains.acceptance),
+        rate=np.asarray(rate),
     )
     refused = problem.ledger.refused
     block = problem.run_from_host(
         hmc.transitions,
-        (BLOCK, rate > 0 or problem.backend.compiles),
+        # Where kernels are compiled, one program serves with a rate and without.
+        hmc.Plan(BLOCK, adapting=rate > 0 or problem.backend.compiles),
         chains.geometry,
         chains.state,
         tuning,

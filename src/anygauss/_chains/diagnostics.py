@@ -51,11 +51,18 @@ def effective_size(chains: Array) -> Array:
     return _ess(_split(chains))
 
 
+def quantiles(rows: Array, levels: tuple[float, ...]) -> Array:
+    """Give `[levels, m]` quantiles of `[m, n]` rows. A sort is faster than `np.quantile`."""
+    ordered, places = np.sort(rows), np.multiply(levels, rows.shape[1] - 1)
+    below = ordered[:, np.floor(places).astype(int)]
+    above = ordered[:, np.ceil(places).astype(int)]
+    return (below + (above - below) * (places % 1)).T
+
+
 def _diagnose(x: Array) -> Array:
     """Take `[quantities, chains, draws]`."""
     halves, flat = _split(x), x.reshape(len(x), -1)
-    ordered = np.sort(flat)
-    low, high = _quantile(ordered, 0.05), _quantile(ordered, 0.95)
+    low, high = quantiles(flat, (0.05, 0.95))[..., None, None]
     bulk, middle = _rank_normalise(halves)
     folded, _ = _rank_normalise(np.abs(halves - middle))
     tail = np.minimum(_ess(1.0 * (halves <= low)), _ess(1.0 * (halves <= high)))
@@ -69,13 +76,6 @@ def _diagnose(x: Array) -> Array:
 def _split(x: Array) -> Array:
     half = x.shape[-1] // 2
     return np.concatenate([x[..., :half], x[..., -half:]], axis=-2)
-
-
-def _quantile(ordered: Array, level: float) -> Array:
-    """Interpolate in sorted rows, as `np.quantile` does without knowing that they are."""
-    index, share = divmod(level * (ordered.shape[1] - 1), 1)
-    below, above = ordered[:, int(index)], ordered[:, int(index) + 1]
-    return (below + share * (above - below))[:, None, None]
 
 
 def _rank_normalise(x: Array) -> tuple[Array, Array]:

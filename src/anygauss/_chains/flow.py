@@ -50,6 +50,11 @@ class Layer(NamedTuple):
     offset: Array
     log_det: Array
 
+    @property
+    def hubs(self) -> Array:
+        """Mark the coordinates that set others' scales, `[d]`."""
+        return self.inputs @ self.weights[:, : self.a.shape[0]].any(axis=1) > 0
+
 
 class Linear(NamedTuple):
     """A Gaussian's `color`, multiplied out: z ↦ mean + scale · z + (z @ down) @ up.

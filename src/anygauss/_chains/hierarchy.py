@@ -152,24 +152,18 @@ def _candidates(
     layers, dim = [_assemble(draws, groups)], draws.shape[1]
     counts = Counter(hub for hubs in edges.values() for hub, _ in hubs)
     if len(counts) > len(groups) or any(len(hubs) > 1 for hubs in edges.values()):
-        layers.append(
-            _assemble(
-                draws, [_independent(draws, scores, f) for f in families_of(edges)]
-            )
-        )
+        pooled = [_independent(draws, scores, family) for family in families_of(edges)]
+        layers.append(_assemble(draws, pooled))
 
     poor = [g for g in groups if np.median(g.fitted.error) > _COUPLED_ERROR]
     hidden = not groups and 1 < dim <= _FEW_DIMENSIONS
     if gradients and (hidden or (poor and dim <= _MOST_COUPLED)):
         # Coupling hides hubs and children alike, so the Gaussian's errors name more hubs.
         errors = score_errors(draws, scores, gaussian)
-        odd = [j for j in np.argsort(-errors) if errors[j] > 3 * np.median(errors)] or [
-            np.argmax(errors)
-        ]
+        odd = [j for j in np.argsort(-errors) if errors[j] > 3 * np.median(errors)]
         many = [hub for hub, count in counts.most_common() if count > 2]
-        hubs = list(dict.fromkeys([*many, *odd]))[
-            : min(_MOST_COUPLED_HUBS, (dim + 2) // 4 or 1)
-        ]
+        likeliest = dict.fromkeys([*many, *(odd or [np.argmax(errors)])])
+        hubs = list(likeliest)[: min(_MOST_COUPLED_HUBS, (dim + 2) // 4)]
         sound = [g for g in groups if not any(g is other for other in poor)]
         block = set(range(dim))
         if dim > _FEW_DIMENSIONS and sum(len(g.children) for g in poor) < dim / 4:
@@ -208,14 +202,8 @@ def _by_main_hubs(draws: Array, scores: Array, edges: Edges) -> list[_Group]:
             signs = np.full(len(claimed), sign)
             signs[family.children] = np.sign(family.slopes[:, 0])
             slopes = signs[children, None]
-            groups.append(
-                _independent(
-                    draws,
-                    scores,
-                    Family(children, np.full(slopes.shape, hub), slopes),
-                    parents,
-                )
-            )
+            whole = Family(children, np.full(slopes.shape, hub), slopes)
+            groups.append(_independent(draws, scores, whole, parents))
             claimed[children] = True
     return groups
 

@@ -56,6 +56,13 @@ class State(NamedTuple):
     gradient: Array
 
 
+class Plan(NamedTuple):
+    """How many transitions a block has, and whether they adapt and sum their jumps."""
+
+    transitions: int
+    adapting: bool
+
+
 class Tuning(NamedTuple):
     """The scalars that set a block's trajectories.
 
@@ -109,10 +116,16 @@ class Block(NamedTuple):
 
 
 class _Trajectory(NamedTuple):
-    """Attributes: `sound` while the energy has stayed within `ENERGY_RANGE`."""
+    """Chains under way.
+
+    Attributes:
+        start, energy, lowest, highest: Their first energy, their last, and its extremes.
+        sound: Whether those have stayed within `ENERGY_RANGE`.
+    """
 
     state: State
     momentum: Array
+    start: Array
     energy: Array
     lowest: Array
     highest: Array
@@ -139,75 +152,76 @@ def evaluate(
 
 def transitions(
     problem: Problem,
-    settings: tuple[int, bool],
+    plan: Plan,
     geometry: Geometry,
     state: State,
     tuning: Tuning,
     index: Any,
 ) -> Block:
-    """Take `settings[0]` transitions, with the random numbers of block `index`.
-
-    The jumps are summed only if `settings[1]`.
-    """
-    count, adapting = settings
+    """Take a block of transitions, with the random numbers of block `index`."""
     ops, xp, (chains, dim) = problem.ops, problem.xp, state.z.shape
-    momenta = problem.random.normal(Stream.MOMENTUM, (count, chains, dim), index)
-    uniforms = problem.random.uniform(Stream.ACCEPT, (count, 3, chains), index)
+    momenta = problem.random.normal(
+        Stream.MOMENTUM, (plan.transitions, chains, dim), index
+    )
+    uniforms = problem.random.uniform(
+        Stream.ACCEPT, (plan.transitions, 3, chains), index
+    )
+    # Varied steps and lengths break resonances.
+    jitters = 0.7 + 0.6 * uniforms[:, 0, :]
+    lengths = tuning.length * (0.5 + uniforms[:, 1, 0])
     everyone = ops.flags((chains,), True)
 
     def transition(carried: tuple[State, Array, Jumps], i: Any) -> tuple[Any, Record]:
         (here, step_size, jumps), momentum = carried, momenta[i, ...]
-        # Varied steps and lengths break resonances.
-        step_sizes = step_size * (0.7 + 0.6 * uniforms[i, 0, :])
-        steps = xp.round(tuning.length * (0.5 + uniforms[i, 1, 0]) / step_size)
-        steps = ops.clip(steps, 1.0, tuning.most_steps)
+        step_sizes = step_size * jitters[i, :]
+        steps = ops.clip(xp.round(lengths[i] / step_size), 1.0, tuning.most_steps)
 
         def attempt(
             start: State, momentum: Array, level: Any, active: Array
         ) -> _Trajectory:
             finer = 2.0**level
-            return _integrate(
-                problem,
-                geometry,
-                start,
-                momentum,
-                step_sizes / finer**2,
-                steps * finer,
-                active,
-            )
+            pace = step_sizes / finer**2, steps * finer
+            return _integrate(problem, geometry, start, momentum, *pace, active)
 
         end = attempt(here, momentum, 0, everyone)
-        start_energy = ops.dot(momentum, momentum) / 2 - here.log_density
-
-        def accept_probability(end: _Trajectory) -> Array:
-            return xp.where(
-                end.sound, xp.exp(xp.minimum(start_energy - end.energy, 0.0)), 0.0
-            )
-
-        # Leaving the support is no fault of the step size.
-        inside = ops.as_float(end.highest < math.inf)
-        excess = ops.mean(
-            inside * (accept_probability(end) - tuning.acceptance) - 0.1 * (1 - inside)
-        )
-        step_size = xp.minimum(step_size * xp.exp(tuning.rate * excess), LARGEST_STEP)
+        if plan.adapting:
+            step_size = _better_step_size(ops, step_size, tuning, end)
         diverging = ~end.sound
         if not ops.known_all_true(end.sound):
             end, diverging = _retry(problem, attempt, here, momentum, end)
 
-        there = ops.select(uniforms[i, 2, :] < accept_probability(end), end.state, here)
-        if adapting:
-            speed = (
-                ops.replace_nonfinite(end.momentum) * (2 * steps * step_sizes)[:, None]
-            )
+        accepted = uniforms[i, 2, :] < _accept_probability(ops, end)
+        there = end.state
+        if not ops.known_all_true(accepted):
+            there = ops.select(accepted, there, here)
+        if plan.adapting:
+            times = (steps * step_sizes)[:, None]
+            speed = 2 * times * ops.replace_nonfinite(end.momentum)
             jumps = _add_jumps(ops, jumps, here.z, there.z, speed)
         log_ratio = there.log_density + ops.dot(there.z, there.z) / 2
-        return (there, step_size, jumps), Record(
-            there.theta, there.gradient, log_ratio, diverging
-        )
+        record = Record(there.theta, there.gradient, log_ratio, diverging)
+        return (there, step_size, jumps), record
 
     start = state, tuning.step_size, Jumps(*[ops.full((2 * dim,), 0.0)] * 4)
-    (state, step_size, jumps), record = problem.scan(transition, start, count)
+    (state, step_size, jumps), record = problem.scan(
+        transition, start, plan.transitions
+    )
     return Block(state, step_size, record, jumps)
+
+
+def _accept_probability(ops: Ops, end: _Trajectory) -> Array:
+    xp = ops.xp
+    return xp.where(end.sound, xp.exp(xp.minimum(end.start - end.energy, 0.0)), 0.0)
+
+
+def _better_step_size(
+    ops: Ops, step_size: Array, tuning: Tuning, end: _Trajectory
+) -> Array:
+    """Move the step size by how far the acceptance probability is from its aim."""
+    excess = _accept_probability(ops, end) - tuning.acceptance
+    # Leaving the support is little fault of the step size.
+    excess = ops.mean(ops.xp.where(end.highest < math.inf, excess, -0.1))
+    return ops.xp.minimum(step_size * ops.xp.exp(tuning.rate * excess), LARGEST_STEP)
 
 
 def _add_jumps(ops: Ops, jumps: Jumps, old: Array, new: Array, speed: Array) -> Jumps:
@@ -248,13 +262,14 @@ def _integrate(
         lowest = xp.minimum(t.lowest, energy)
         # The range is the same both ways along a trajectory, as delayed rejection needs.
         sound = t.sound & (highest - lowest < ENERGY_RANGE)
-        return _Trajectory(state, momentum, energy, lowest, highest, sound, t.steps + 1)
+        return _Trajectory(
+            state, momentum, t.start, energy, lowest, highest, sound, t.steps + 1
+        )
 
     energy = ops.dot(momentum, momentum) / 2 - start.log_density
-    first = _Trajectory(start, momentum, energy, energy, energy, active, 0)
-    return problem.loop(
-        lambda t: t.sound & (t.steps < steps), leapfrog, first
-    )._replace(steps=None)
+    first = _Trajectory(start, momentum, energy, energy, energy, energy, active, 0)
+    end = problem.loop(lambda t: t.sound & (t.steps < steps), leapfrog, first)
+    return end._replace(steps=None)
 
 
 def _retry(
@@ -274,9 +289,8 @@ def _retry(
 
         def look_back(ghost: tuple[Array, Any]) -> tuple[Array, Any]:
             stands, coarser = ghost
-            return stands & ~attempt(
-                end.state, -end.momentum, coarser, stands
-            ).sound, coarser + 1
+            back = attempt(end.state, -end.momentum, coarser, stands)
+            return stands & ~back.sound, coarser + 1
 
         stands, _ = problem.loop(
             lambda g: g[0] & (g[1] < level), look_back, (end.sound, 0)

@@ -107,27 +107,24 @@ def find_edges(draws: Array, scores: Array, gaussian: Factored) -> Edges:
         along = among[:, best : best + 1] / left[best]
         links, among = links - along * links[best], among - along * among[best]
 
-    # Children with a scale each often share another, too faint to show in any one of them.
+    _add_shared_hub(edges, candidates, links * ~is_child[candidates, None], rows)
+    return edges
+
+
+def _add_shared_hub(edges: Edges, candidates: Array, links: Array, rows: int) -> None:
+    """Find a scale that children with one each also share, too faint to show in any of them."""
     sizes = Counter(hubs[0][0] for hubs in edges.values())
     lonely = [child for child, hubs in edges.items() if sizes[hubs[0][0]] <= 2]
-    if len(lonely) > 2:
-        signs = np.sign([edges[child][0][1] for child in lonely])
-        pooled = (
-            links[:, lonely]
-            @ signs
-            * math.sqrt(rows / len(lonely))
-            * ~is_child[candidates]
-        )
-        if abs(pooled[best := int(np.argmax(np.abs(pooled)))]) > EDGE_Z:
-            for child in lonely:
-                if all(hub != candidates[best] for hub, _ in edges[child]):
-                    edges[child].append(
-                        (
-                            int(candidates[best]),
-                            np.sign(pooled[best]) * edges[child][0][1],
-                        )
-                    )
-    return edges
+    if len(lonely) <= 2:
+        return
+    slopes = np.array([edges[child][0][1] for child in lonely])
+    pooled = links[:, lonely] @ np.sign(slopes) * math.sqrt(rows / len(lonely))
+    best = int(np.argmax(np.abs(pooled)))
+    if abs(pooled[best]) > EDGE_Z:
+        shared = int(candidates[best])
+        for child, slope in zip(lonely, np.sign(pooled[best]) * slopes, strict=True):
+            if all(hub != shared for hub, _ in edges[child]):
+                edges[child].append((shared, slope))
 
 
 def find_curve(draws: Array, scores: Array, gaussian: Factored) -> Family | None:

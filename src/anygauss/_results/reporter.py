@@ -59,10 +59,10 @@ class Reporter:
             return None if theta is None else self.report(theta, data), self
         backend = self.layout.ops.backend
         later = replace(self, snapshot=frozen(backend, self.postprocess))
-        if theta is None or not backend.is_concrete(theta):
-            return None if theta is None else self._postprocessed(
-                theta, data, True
-            ), later
+        if theta is None:
+            return None, later
+        if not backend.is_concrete(theta):
+            return self._postprocessed(theta, data, True), later
         # Two calls show which results are random. Other shapes would compile anew.
         few = theta if backend.compiles else theta[..., :1, :]
         shown = (
@@ -87,14 +87,10 @@ class Reporter:
             with ops.backend.scope(ops.device):
                 return constrain(Transform(self.layout, self.constraints), theta)
         if self.witness is None:
-            return replace(
-                self, postprocess=self.snapshot or self.postprocess
-            ).first_report(theta, data, theta.ndim > 2)[0]
-        self.witness.require_same(
-            self._first_rows(
-                self._postprocessed(self.witness.theta, self.witness.data, True)
-            )
-        )
+            as_it_was = replace(self, postprocess=self.snapshot or self.postprocess)
+            return as_it_was.first_report(theta, data, theta.ndim > 2)[0]
+        now = self._postprocessed(self.witness.theta, self.witness.data, True)
+        self.witness.require_same(self._first_rows(now))
         return self._postprocessed(theta, data, self._repeats)
 
     @property

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from anygauss._chains.diagnostics import Diagnostics, diagnose
+from anygauss._chains.diagnostics import Diagnostics, diagnose, quantiles
 from anygauss._errors import import_extra
 
 Floats: TypeAlias = np.ndarray[Any, Any]
@@ -229,19 +229,15 @@ def _summarise(
 
 
 def _statistics(rows: Floats, weights: Floats | None) -> Floats:
-    rows = np.array(rows, dtype=float, order="C")
+    rows = np.ascontiguousarray(rows, float)
     if weights is None:
-        rows.sort()  # Several times as fast as the partitions of `quantile`.
-        places = np.multiply(LEVELS, rows.shape[1] - 1)
-        below = rows[:, np.floor(places).astype(int)]
-        above = rows[:, np.ceil(places).astype(int)]
-        quantiles = (below + (above - below) * (places % 1)).T
-        return np.vstack([rows.mean(1), rows.std(1, ddof=rows.shape[1] > 1), quantiles])
+        sd = rows.std(1, ddof=rows.shape[1] > 1)
+        return np.vstack([rows.mean(1), sd, quantiles(rows, LEVELS)])
     rows, weights = rows[:, weights > 0], weights[weights > 0].astype(float)
     mean = np.average(rows, 1, weights)
     variance = np.average((rows - mean[:, None]) ** 2, 1, weights)
-    quantiles = np.quantile(rows, LEVELS, 1, weights=weights, method="inverted_cdf")
-    return np.vstack([mean, np.sqrt(variance), quantiles])
+    levels = np.quantile(rows, LEVELS, 1, weights=weights, method="inverted_cdf")
+    return np.vstack([mean, np.sqrt(variance), levels])
 
 
 def _format(value: float, sd: float) -> str:
