@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -100,9 +100,7 @@ class Ops:
 
     def generic_direction(self, size: int) -> Array:
         """Give a fixed vector, of no special direction, with magnitudes in [0.5, 1.5)."""
-        turns = np.arange(1, size + 1) * math.sqrt(2) % 1
-        signs = np.where(np.arange(1, size + 1) * math.sqrt(7) % 1 < 0.7, 1, -1)
-        return self.array(signs * (0.5 + turns))
+        return self.array(_generic_direction(size))
 
     def known_all_true(self, mask: Array) -> bool:
         """Say that all of a mask is true, if that can be known for free."""
@@ -179,6 +177,15 @@ class Ops:
     def expand(self, tree: State, axis: int) -> State:
         """Give a tree a new axis of length 1, counted from the front."""
         return tree_map(lambda leaf: self.xp.expand_dims(leaf, axis=axis), tree)
+
+
+@lru_cache(maxsize=4)
+def _generic_direction(size: int) -> np.ndarray[Any, Any]:
+    turns = np.arange(1, size + 1) * math.sqrt(2) % 1
+    signs = np.where(np.arange(1, size + 1) * math.sqrt(7) % 1 < 0.7, 1, -1)
+    direction = signs * (0.5 + turns)
+    direction.flags.writeable = False
+    return direction
 
 
 def tree_map(function: Callable[..., Array], tree: State, *others: State) -> State:

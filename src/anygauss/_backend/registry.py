@@ -6,6 +6,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from anygauss._backend.protocol import Backend, Tree
 from anygauss._errors import import_extra
 
@@ -45,6 +47,8 @@ def is_array(value: object) -> bool:
 
 def backend_of(array: Any) -> Backend:
     """Give the backend that owns an array. Raises `TypeError` if none does."""
+    if type(array) is np.ndarray and not _registered:  # Constraints ask at every call.
+        return _built_in("numpy")
     for backend in _in_use():
         if backend.owns(array):
             return backend

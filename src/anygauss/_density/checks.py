@@ -153,6 +153,7 @@ def compare_slopes(problem: Problem, theta: Array) -> tuple[Array, Array]:
         The two slopes, `[..., 2]`, and whether they really differ.
     """
     ops, xp, density = problem.ops, problem.xp, problem.density
+    batch_shape = problem.batch_shape
     direction = ops.generic_direction(problem.dim + 1)[1:]
     longest, shortest = ops.eps**0.25, ops.eps**0.9
 
@@ -175,16 +176,15 @@ def compare_slopes(problem: Problem, theta: Array) -> tuple[Array, Array]:
         sd = xp.sqrt(state.length / xp.abs(bend))
         agreed = xp.abs(gap) <= 1e-4 * xp.abs(claimed) + noise + 0.03 / sd
         refuted = ~agreed & (xp.abs(gap - before) < 0.05 * xp.abs(gap))
-        # Else it was capped.
-        refuted = refuted & (xp.max(xp.abs(mean), axis=-1) < steepest(ops) / 4)
+        if not ops.known_all_true(~refuted):  # A capped gradient proves nothing.
+            refuted = refuted & (xp.max(xp.abs(mean), axis=-1) < steepest(ops) / 4)
         slopes = xp.stack([measured, claimed], axis=-1)
         # Beside the mode even a wrong sign is that small, so look again an sd away.
         masked = agreed & (xp.abs(gap) > 0.1 * xp.abs(claimed) + noise)
         base = base + xp.where(masked, sd, 0.0)[..., None] * direction
         new = _Comparison(base, state.length / 4, slopes, agreed & ~masked, refuted)
-        return ops.select(undecided(state), new, state)
+        return ops.select(undecided(state), new, state) if batch_shape else new
 
-    batch_shape = problem.batch_shape
     no = ops.flags(batch_shape, False)
     lengths = ops.full(batch_shape, longest)
     unknown = ops.full((*batch_shape, 2), math.nan)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from anygauss._backend.ops import Ops, tree_map
+from anygauss._backend.ops import Ops
 from anygauss._backend.protocol import Array
 from anygauss._density.rows import RAISED
 from anygauss._density.source import Differencing, Frame, Traits, ValueAndGrad
@@ -114,16 +114,20 @@ class Evaluator:
         self, request: Request, theta: Array, active: Array | None, steps: Array = None
     ) -> ValueAndGrad:
         """Lay the rows along one axis, evaluate them, and give them their axes back."""
-        xp, shape, axes = self.xp, tuple(theta.shape[:-1]), len(self.batch_shape)
+        xp, axes = self.xp, len(self.batch_shape)
         extra = [] if steps is None else [xp.broadcast_to(steps, theta.shape)]
-        if len(shape) == axes + 1:
+        if theta.ndim == axes + 2:
             return self._evaluate_rows(request, active, theta, *extra)
+        shape = tuple(theta.shape[:-1])
         flat = (*self.batch_shape, math.prod(shape[axes:]))
         if active is not None:
             active = xp.reshape(xp.broadcast_to(active, shape), flat)
         rows = [xp.reshape(x, (*flat, self.dim)) for x in (theta, *extra)]
         found = self._evaluate_rows(request, active, *rows)
-        return tree_map(lambda x: xp.reshape(x, (*shape, *x.shape[axes + 1 :])), found)
+        return ValueAndGrad(
+            xp.reshape(found.value, shape),
+            *(x if x is None else xp.reshape(x, theta.shape) for x in found[1:]),
+        )
 
     def _evaluate_rows(
         self, request: Request, active: Array | None, theta: Array, *extra: Array
@@ -150,14 +154,17 @@ class Evaluator:
         else:
             ledger.gradient = ledger.gradient + asked
             sound = ops.known_finite(found.value, found.gradient)
-        return found if sound and active is None else self._masked(found, active)
+        if not sound:
+            return self._masked(found, active)
+        return found if active is None else self._outside_unless(active, found)
 
     def _only(
         self, active: Array, request: Request, theta: Array, *extra: Array
     ) -> tuple[ValueAndGrad, Any]:
         """Evaluate only the active rows, or the data sets that have any, and count them."""
         xp, source = self.xp, self.source
-        active = xp.broadcast_to(active, theta.shape[:-1])
+        if active.shape != theta.shape[:-1]:
+            active = xp.broadcast_to(active, theta.shape[:-1])
         needed = xp.any(active, axis=-1) if self.batch_shape else active
         (chosen,) = xp.nonzero(needed)
         if chosen.shape[0] == 0:  # Anything of the right shapes will do.
@@ -168,11 +175,13 @@ class Evaluator:
             return ValueAndGrad(theta[..., 0], gradient, spacing), 0
         if self.batch_shape:
             source = source.subset(chosen, self.ledger)
-        found = request(source, *(xp.take(x, chosen, axis=0) for x in (theta, *extra)))
-        ones = xp.astype(needed, chosen.dtype)
-        back = xp.maximum(xp.cumulative_sum(ones) - 1, 0)
-        asked = ones * theta.shape[-2] if self.batch_shape else chosen.shape[0]
-        spread = (x if x is None else xp.take(x, back, axis=0) for x in found)
+        found = request(source, *[xp.take(x, chosen, axis=0) for x in (theta, *extra)])
+        # Each idle row gets a copy of its neighbour's result, which is masked later.
+        back = xp.searchsorted(chosen[:-1], self.ops.arange(needed.shape[0]))
+        spread = [x if x is None else xp.take(x, back, axis=0) for x in found]
+        asked = chosen.shape[0]
+        if self.batch_shape:
+            asked = xp.astype(needed, chosen.dtype) * theta.shape[-2]
         return ValueAndGrad(*spread), asked
 
     def _masked(self, found: ValueAndGrad, active: Array | None) -> ValueAndGrad:
@@ -188,13 +197,16 @@ class Evaluator:
             if ledger.first_error:
                 raised = bad & (found.value == RAISED)
                 ledger.raised = ledger.raised + xp.count_nonzero(raised, axis=-1)
-        good = good if active is None else good & active
         if gradient is not None:
             most = steepest(ops)
-            gradient = xp.where(good[..., None], ops.clip(gradient, -most, most), 0.0)
-        return ValueAndGrad(
-            xp.where(good, found.value, -math.inf), gradient, found.spacing
-        )
+            found = found._replace(gradient=ops.clip(gradient, -most, most))
+        return self._outside_unless(good if active is None else good & active, found)
+
+    def _outside_unless(self, inside: Array, found: ValueAndGrad) -> ValueAndGrad:
+        where, (value, gradient, spacing) = self.xp.where, found
+        if gradient is not None:
+            gradient = where(inside[..., None], gradient, 0.0)
+        return ValueAndGrad(where(inside, value, -math.inf), gradient, spacing)
 
 
 def steepest(ops: Ops) -> float:

@@ -138,7 +138,7 @@ class Problem:
         return self._unpack(self.backend.when(self.xp.any(needed), branch, otherwise))
 
     def _any(self, flags: Array | bool) -> Array | bool:
-        if isinstance(flags, bool):
+        if isinstance(flags, bool) or not flags.ndim:
             return flags
         return self.ops.known_all_true(flags) or self.xp.any(flags)
 

@@ -65,10 +65,10 @@ class Rows:
 
     def _constrain(self, theta: Array) -> tuple[list[Array], Array | None]:
         """Give finite parameters, and what to add: NaN where a row overflowed."""
+        if not self.transform.bounded:
+            return self.options.layout.split(theta), None
         xp, rows = self.xp, theta.shape[0]
         parameters, log_jacobian = self.transform.forward(theta)
-        if not self.transform.bounded:
-            return parameters, None
         added: Any = (
             log_jacobian if self.options.jacobian else self.ops.full((rows,), 0)
         )
@@ -142,8 +142,6 @@ class Rows:
         value = model.log_density(
             self.transform.build(parameters, batch_shape), *model.args
         )
-        if not batch_shape and type(value) is np.float64 and self._in_doubles:
-            return [value]  # The usual case in the one loop that runs row by row.
         return [self._checked(value, batch_shape, "log_density")]
 
     def _value_and_grad(
@@ -153,7 +151,7 @@ class Rows:
         result = model.value_and_grad(
             self.transform.build(parameters, batch_shape), *model.args
         )
-        if not isinstance(result, tuple | list) or len(result) != 2:
+        if not isinstance(result, (tuple, list)) or len(result) != 2:
             raise TypeError(
                 f"value_and_grad must return (value, gradient), got {type_name(result)}"
             )
@@ -176,6 +174,8 @@ class Rows:
     def _checked(self, value: Any, batch_shape: Shape, source: str) -> Array:
         """Give a returned log density as an array of shape `batch_shape`, or raise."""
         ops, backend = self.ops, self.backend
+        if type(value) is np.float64 and self._in_doubles and not batch_shape:
+            return value  # The usual case in the one loop that runs row by row.
         if isinstance(value, tuple) and source == "log_density":
             raise TypeError(
                 "log_density must return the log density alone, and returned a tuple. For"

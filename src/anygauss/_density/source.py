@@ -165,23 +165,15 @@ class Source:
 
     def _in_blocks(self, request: str, theta: Array) -> tuple[Array, ...]:
         ops, backend, traits = self.ops, self.ops.backend, self.traits
-        function: Any = partial(answer, request, self.rows)
-        if request != GRADIENTS or traits.own_gradient:
-            function = partial(backend.evaluate, function)
-        rows, sets = theta.shape[-2], math.prod(theta.shape[:-2])
-        unmeasured = traits.batch_size is None and request != TOGETHER
-        if (
-            unmeasured
-            and rows * sets > _FEW_ROWS
-            and rows > 1
-            and self.ledger.forgiving
-        ):
+        rows, sets = theta.shape[-2], math.prod(self.batch_shape)
+        size = (traits.batch_size or _FEW_ROWS) // sets or 1
+        # The checks must see how the user's function treats these very rows.
+        whole = request == TOGETHER and (backend.compiles or not traits.batch_size)
+        if rows <= size or whole:
+            return self._at_once(request, theta)
+        function = partial(self._at_once, request)
+        if traits.batch_size is None and self.ledger.forgiving:
             return self._measuring(request, function, theta)
-        size = max(1, (traits.batch_size or _FEW_ROWS) // sets)
-        if request == TOGETHER and (backend.compiles or not traits.batch_size):
-            size = rows  # The checks must see how the user's function treats these very rows.
-        if rows <= size:
-            return function(theta)
         if not self.batch_shape:
             return backend.map_blocks(function, theta, size)
 
@@ -191,6 +183,11 @@ class Source:
         return swap(
             backend.map_blocks(lambda x: swap(function(swap(x))), swap(theta), size)
         )
+
+    def _at_once(self, request: str, theta: Array) -> tuple[Array, ...]:
+        if request == GRADIENTS and not self.traits.own_gradient:
+            return answer(request, self.rows, theta)
+        return self.ops.backend.evaluate(partial(answer, request, self.rows), theta)
 
     def _measuring(
         self, request: str, function: Callable[[Array], Any], theta: Array

@@ -42,6 +42,11 @@ class Layout:
         """Where each parameter starts in the flat vector, and where the last ends."""
         return tuple(accumulate(map(math.prod, self.parameters.values()), initial=0))
 
+    @cached_property
+    def _spans(self) -> list[tuple[slice, Shape]]:
+        slices = map(slice, self.offsets, self.offsets[1:])
+        return list(zip(slices, self.parameters.values(), strict=True))
+
     @property
     def dim(self) -> int:
         """The length of the flat vector."""
@@ -66,22 +71,23 @@ class Layout:
         """Concatenate parameters that share their leading axes, to `[..., dim]`."""
         xp, pieces = self.ops.xp, []
         for leaf, shape in zip(parameters, self.parameters.values(), strict=True):
-            batch_shape = leaf.shape[: leaf.ndim - len(shape)]
-            pieces.append(xp.reshape(leaf, (*batch_shape, math.prod(shape))))
+            if len(shape) != 1:
+                batch_shape = leaf.shape[: leaf.ndim - len(shape)]
+                leaf = xp.reshape(leaf, (*batch_shape, math.prod(shape)))
+            pieces.append(leaf)
         return xp.concat(pieces, axis=-1)
 
     def split(self, flat: Array) -> list[Array]:
         """Undo `join`."""
         if self.is_flat:
             return [flat]
-        reshape, batch_shape = self.ops.xp.reshape, flat.shape[:-1]
-        bounds = zip(self.offsets, self.offsets[1:], strict=False)
-        return [
-            reshape(flat[..., start:stop], (*batch_shape, *shape))
-            for (start, stop), shape in zip(
-                bounds, self.parameters.values(), strict=True
+        reshape, batch_shape, leaves = self.ops.xp.reshape, flat.shape[:-1], []
+        for span, shape in self._spans:
+            leaf = flat[..., span]
+            leaves.append(
+                leaf if len(shape) == 1 else reshape(leaf, batch_shape + shape)
             )
-        ]
+        return leaves
 
     def build(self, parameters: Sequence[Array]) -> Tree:
         """Put parameters into the structure."""
@@ -148,8 +154,11 @@ class Layout:
         return self.locate(argument, index) + "".join(f"[{i}]" for i in place)
 
     def _as_array(self, leaf: Any, argument: str, index: int) -> Array:
-        plain = isinstance(leaf, Real | np.ndarray) or is_number_list(leaf)
-        if not plain and not self.ops.backend.owns(leaf):
+        if not (
+            self.ops.backend.owns(leaf)
+            or isinstance(leaf, Real | np.ndarray)
+            or is_number_list(leaf)
+        ):
             raise TypeError(
                 f"{self.locate(argument, index)} must be a number or a"
                 f" {self.ops.backend.name} array, got {type_name(leaf)}"
