@@ -15,6 +15,7 @@ from anygauss_backends import _jax_staging
 from anygauss_backends._shared import amended
 
 _LARGE_PRODUCT = 2**13
+_SMALL_ARRAY = 2**10
 
 
 def _compile(
@@ -199,7 +200,11 @@ class JaxBackend(Backend):
         return tuple(r[block, np.arange(total) - starts[block]] for r in results)
 
     def materialize(self, array: Array) -> Array:
-        return jax.lax.optimization_barrier(array)
+        if array.size < _SMALL_ARRAY or not self.is_host(None):
+            return jax.lax.optimization_barrier(array)
+        # On a CPU, XLA drops barriers before it fuses, but it never fuses into a branch.
+        always = jax.lax.optimization_barrier(True)
+        return jax.lax.cond(always, jnp.asarray, jnp.zeros_like, array)
 
     # A small product is faster as a sum, which fuses with its neighbours.
 
@@ -226,9 +231,11 @@ class JaxBackend(Backend):
         return jnp.put_along_axis(array, indices, values, axis=-1, inplace=False)
 
     def put_row(self, matrix: Array, index: Array, row: Array) -> Array:
+        if matrix.size < _SMALL_ARRAY:  # Then a select is faster, since it fuses.
+            return super().put_row(matrix, index, row)
         members = np.indices(index.shape, sparse=True)
         place = matrix.at[(*members, index)]
-        return self.materialize(
+        return jax.lax.optimization_barrier(
             place.set(row, mode="promise_in_bounds", unique_indices=True)
         )
 
