@@ -230,17 +230,25 @@ def test_a_density_that_is_mostly_minus_infinity_is_not_blamed_on_modes():
     assert ConcernKind.OTHER_MODES not in kinds(post)
 
 
-STOPS_SHORT = pytest.mark.xfail(
-    strict=True, reason="float32 kernels stop short of the mode, with a warning"
-)
-
-
-@pytest.mark.parametrize("kernels", ["host", pytest.param("device", marks=STOPS_SHORT)])
+@pytest.mark.parametrize("kernels", ["host", "device"])
 def test_a_huge_finite_gradient_in_single_precision(kernels):
     target = ag.Target(lambda x: 3 * x - torch.exp(x), kernels=kernels)
     assert ag.map_estimate(target, torch.tensor(46.0)).position == pytest.approx(
         np.log(3), abs=1e-2
     )
+
+
+@pytest.mark.parametrize("init", [[72.9], [83.8, 0.2], [38.0, 47.0]], ids=str)
+def test_a_walls_curvature_does_not_vouch_for_the_plain_below_it(init):
+    def value_and_grad(x):
+        return np.sum(3 * x - np.exp(x)), 3 - np.exp(x)
+
+    target = ag.Target(
+        lambda x: value_and_grad(x)[0], value_and_grad=value_and_grad, kernels="device"
+    )
+    mode = ag.map_estimate(target, np.array(init, np.float32))
+    assert mode.status == ag.Status.CONVERGED
+    assert mode.position == pytest.approx(np.log(3), abs=1e-2)
 
 
 def test_scipys_batched_logpdf():

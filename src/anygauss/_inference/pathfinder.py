@@ -110,7 +110,10 @@ def _walk(
     )
 
     def record(path: lbfgs.Path, _: Any) -> tuple[lbfgs.Path, _Candidates]:
-        path = step(path)
+        if ops.known_all_true(path.status != lbfgs.RUNNING):
+            path = path._replace(moved=xp.zeros_like(path.moved))
+        else:
+            path = step(path)
         ceiling = xp.where(path.moved, path.value + path.gain, -math.inf)
         iterate = _Candidates(path.position + path.direction, path.hessian, ceiling)
         return path, _first(iterate, count)

@@ -19,14 +19,18 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from anygauss._backend.ops import Ops, tree_map
 from anygauss._backend.protocol import Array, State
 from anygauss._density.problem import Problem
+from anygauss._density.source import ValueAndGrad
 from anygauss._errors import Status
 from anygauss._optimize import inverse_hessian, lbfgs
 from anygauss._optimize.lbfgs import NEEDS_CHECK, RUNNING, Objective, Path, Stopping
 
 _PASSES_PER_CHECK = 16
 _MOST_FAILED_RESTARTS = 4
+_DISAGREEMENT = 1e3
+"""The factor by which α and the secants must differ for one of them to be wrong."""
 
 
 class Iterate(NamedTuple):
@@ -58,20 +62,42 @@ def climb(
     problem: Problem, objective: Objective, path: Path, stopping: Stopping
 ) -> Path:
     """Run paths to their ends."""
+    if tuple(path.value.shape) == (1,):
+        return _climb_alone(problem, objective, path, stopping)
     step = lbfgs.stepper(problem, objective, stopping, path)
 
     def advance(path: Path, nothing: None) -> tuple[Path, None]:
-        if not (problem.ops.on_host or problem.backend.compiles):
+        if problem.backend.compiles:
+            path, _ = problem.loop(
+                lambda s: (s[0].status == RUNNING) & (s[1] < _PASSES_PER_CHECK),
+                lambda s: (step(s[0]), s[1] + 1),
+                (path, 0),
+            )
+            return path, None
+        for _ in range(_PASSES_PER_CHECK):
             # Idle passes cost an eager GPU less than asking it whether any path runs.
-            return problem.repeat(step, path, _PASSES_PER_CHECK), None
-        path, _ = problem.loop(
-            lambda s: (s[0].status == RUNNING) & (s[1] < _PASSES_PER_CHECK),
-            lambda s: (step(s[0]), s[1] + 1),
-            (path, 0),
-        )
+            if problem.ops.known_all_true(path.status != RUNNING):
+                break
+            path = step(path)
         return path, None
 
     return supervise(problem, advance, path, None, stopping)[0]
+
+
+def _climb_alone(
+    problem: Problem, objective: Objective, path: Path, stopping: Stopping
+) -> Path:
+    """Run one path without its axis, since scalars cost far less than arrays of one."""
+
+    def of_one(theta: Array, spacing: Array | None, active: Array) -> ValueAndGrad:
+        spacing = None if spacing is None else spacing[None, :]
+        value, gradient, spacing = objective(theta[None, :], spacing, active[None])
+        spacing = None if spacing is None else spacing[0, :]
+        return ValueAndGrad(value[0], gradient[0, :], spacing)
+
+    alone = tree_map(lambda leaf: leaf[0] if leaf.ndim == 1 else leaf[0, ...], path)
+    end = climb(problem, of_one, alone, stopping)
+    return tree_map(lambda leaf: leaf[None, ...], end)
 
 
 def supervise(
@@ -102,15 +128,53 @@ def check_convergence(
 ) -> tuple[Path, Progress]:
     """End or restart the paths that paused, and rescale neglected coordinates of all."""
     ops, xp, h = problem.ops, problem.xp, path.hessian
-    paused, squared = path.status == NEEDS_CHECK, path.gradient**2
-    noise = 8 * problem.density.noise(path.value)
-    steps, change_squares = inverse_hessian.column_squares(ops, h)
+    paused = path.status == NEEDS_CHECK
+    step_squares, change_squares = inverse_hessian.column_squares(ops, h)
     change_squares = ops.replace_nonfinite(change_squares)  # An overflow tells nothing.
+    # Within a hundredth of an sd, or as near as the noise allows.
+    noise = 8 * problem.density.noise(path.value)
+    allowed = max(1e-4, 10 * stopping.tolerance**2) + xp.minimum(noise, 0.1)
+
+    status, diagonal = path.status, h.diagonal
+    if not ops.known_all_true(~paused):
+        status, diagonal, progress = _judge(
+            problem, path, progress, stopping, change_squares, allowed
+        )
+    runaway = xp.max(xp.abs(path.position), axis=-1) > min(ops.huge**0.4, 1e30)
+    status = xp.where(runaway & (status >= RUNNING), int(Status.DIVERGED), status)
+    restarts, running = status == NEEDS_CHECK, status == RUNNING
+    if not ops.known_all_true(~running):
+        raised = _raise_neglected(ops, path, step_squares, change_squares)
+        diagonal = xp.where(running[..., None], raised, diagonal)
+
+    path = path._replace(status=xp.where(restarts, RUNNING, status))
+    changed = restarts | (running & xp.any(diagonal != h.diagonal, axis=-1))
+    if not ops.known_all_true(~changed):
+        path = _redirect(ops, path, diagonal, changed, restarts)
+    if stopping.nudge and not ops.known_all_true(~paused):
+        ended = paused & ~restarts
+        path, saved_iterate = _nudge(
+            problem, path, progress.saved_iterate, ended, change_squares, allowed
+        )
+        progress = progress._replace(saved_iterate=saved_iterate)
+    return path, progress
+
+
+def _judge(
+    problem: Problem,
+    path: Path,
+    progress: Progress,
+    stopping: Stopping,
+    change_squares: Array,
+    allowed: Array,
+) -> tuple[Array, Array, Progress]:
+    """Give paused paths their endings, and the α with which the others will restart."""
+    ops, xp, h = problem.ops, problem.xp, path.hessian
+    paused, squared = path.status == NEEDS_CHECK, path.gradient**2
     nearby = (path.value - progress.value < 1)[..., None]
     curvature = xp.maximum(change_squares, xp.where(nearby, progress.curvature, 0.0))
-
-    # Within a hundredth of an sd, or as near as the noise or the digits allow.
-    allowed = max(1e-4, 10 * stopping.tolerance**2) + xp.minimum(noise, 0.1)
+    # Old pairs may come from a far steeper place, which α has since forgotten.
+    curvature = xp.minimum(curvature, _DISAGREEMENT / h.diagonal)
     digits = (2 * ops.eps * path.position * curvature) ** 2
     short = squared > allowed[..., None] * curvature + digits
     resolution = ops.dot(digits, h.diagonal)
@@ -119,57 +183,62 @@ def check_convergence(
     failed_restarts = xp.where(
         path.value > progress.value + allowed, 0, progress.failed_restarts + 1
     )
-    ending = xp.where(
-        failed_restarts > _MOST_FAILED_RESTARTS, int(Status.STALLED), path.status
-    )
-    runaway = xp.max(xp.abs(path.position), axis=-1) > min(ops.huge**0.4, 1e30)
-    for condition, status in (
+    status = path.status
+    for condition, ending in (
+        (failed_restarts > _MOST_FAILED_RESTARTS, Status.STALLED),
         (path.iterations >= stopping.max_iterations, Status.MAX_ITERATIONS),
         (settled, Status.CONVERGED),
         (path.value == -math.inf, Status.INVALID_START),
     ):
-        ending = xp.where(condition, int(status), ending)
-    status = xp.where(paused, ending, path.status)
-    status = xp.where(runaway & (status >= RUNNING), int(Status.DIVERGED), status)
-    restarts = status == NEEDS_CHECK
+        status = xp.where(paused & condition, int(ending), status)
 
-    # Raise α where the secants say it is far too small, but to no more than a step
-    # that promises as much as all the others. A restart trusts the bounds instead.
-    secant = xp.sqrt(steps / change_squares)
-    new_diagonal = xp.minimum(
-        ops.replace_nonfinite(secant, math.inf), path.gain[..., None] / squared
+    diagonal, restarts = h.diagonal, status == NEEDS_CHECK
+    if not ops.known_all_true(~restarts):
+        bound = 1 / xp.maximum(curvature, squared)
+        reset = restarts[..., None] & short & (bound < ops.huge**0.5)
+        diagonal = xp.where(reset, bound, diagonal)
+    progress = Progress(
+        xp.where(paused, path.value, progress.value),
+        xp.where(paused[..., None], curvature, progress.curvature),
+        xp.where(paused, failed_restarts, progress.failed_restarts),
+        progress.saved_iterate,
     )
-    informed = (status == RUNNING) & xp.any(change_squares > 0, axis=-1)
-    raised = informed[..., None] & (new_diagonal > 1e3 * h.diagonal)
-    new_diagonal = xp.where(
-        restarts[..., None], 1 / xp.maximum(curvature, squared), new_diagonal
-    )
-    raised = (raised | (restarts[..., None] & short)) & (new_diagonal < ops.huge**0.5)
-    changed = (restarts | xp.any(raised, axis=-1)) & (path.value > -math.inf)
+    return status, diagonal, progress
 
-    path = path._replace(status=xp.where(restarts, RUNNING, status))
-    if not ops.known_all_true(~changed):
-        h = h._replace(
-            diagonal=xp.where(raised, new_diagonal, h.diagonal),
-            triangle=xp.where(restarts[..., None, None], 0.0, h.triangle),
-        )
-        direction = inverse_hessian.multiply(ops, h, path.gradient)
-        path = path._replace(
-            hessian=h,
-            direction=xp.where(changed[..., None], direction, path.direction),
-            gain=xp.where(changed, ops.dot(direction, path.gradient), path.gain),
-            length=xp.where(changed, 1.0, path.length),
-            least_gain=xp.where(restarts, math.inf, path.least_gain),
-            idle=xp.where(restarts, 0.0, path.idle),
-        )
-    saved_iterate = progress.saved_iterate
-    fresh = Progress(path.value, curvature, failed_restarts, saved_iterate)
-    progress = ops.select(paused, fresh, progress)
-    if stopping.nudge:
-        path, saved_iterate = _nudge(
-            problem, path, saved_iterate, paused & ~restarts, change_squares, allowed
-        )
-    return path, progress._replace(saved_iterate=saved_iterate)
+
+def _raise_neglected(
+    ops: Ops, path: Path, step_squares: Array, change_squares: Array
+) -> Array:
+    """Give α, raised where the secants say that it is far too small.
+
+    It rises to no more than a step that promises as much as all the others.
+    """
+    xp, diagonal = ops.xp, path.hessian.diagonal
+    secant = ops.replace_nonfinite(xp.sqrt(step_squares / change_squares), math.inf)
+    better = xp.minimum(secant, path.gain[..., None] / path.gradient**2)
+    informed = xp.any(change_squares > 0, axis=-1) & (path.value > -math.inf)
+    neglected = (better > _DISAGREEMENT * diagonal) & (better < ops.huge**0.5)
+    return xp.where(informed[..., None] & neglected, better, diagonal)
+
+
+def _redirect(
+    ops: Ops, path: Path, diagonal: Array, changed: Array, restarts: Array
+) -> Path:
+    """Aim the paths whose α has changed anew. Those that restart forget their pairs."""
+    xp, h = ops.xp, path.hessian
+    diagonal = ops.backend.materialize(
+        xp.where(changed[..., None], diagonal, h.diagonal)
+    )
+    h = inverse_hessian.forget(ops, h._replace(diagonal=diagonal), restarts)
+    direction = inverse_hessian.multiply(ops, h, path.gradient)
+    return path._replace(
+        hessian=h,
+        direction=xp.where(changed[..., None], direction, path.direction),
+        gain=xp.where(changed, ops.dot(direction, path.gradient), path.gain),
+        length=xp.where(changed, 1.0, path.length),
+        least_gain=xp.where(restarts, math.inf, path.least_gain),
+        idle=xp.where(restarts, 0.0, path.idle),
+    )
 
 
 def _nudge(

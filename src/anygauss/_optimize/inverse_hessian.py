@@ -73,10 +73,11 @@ def update(
     steps = put_row(h.steps, h.slot, step)
     gradient_changes = put_row(h.gradient_changes, h.slot, gradient_change)
     slot = (h.slot + xp.astype(kept, h.slot.dtype)) % slots.shape[0]
+    # R⁻¹ gains the new pair's column, and loses the row of the slot that is next.
     here = ops.as_float(h.slot[..., None] == slots)
     column = here - ops.matvec(h.triangle, ops.matvec(steps, gradient_change))
-    triangle = h.triangle + column[..., None] * here[..., None, :]
-    triangle = xp.where((slot[..., None] == slots)[..., None], 0.0, triangle)
+    triangle = put_row(h.triangle.mT, h.slot, column).mT
+    triangle = put_row(triangle, slot, 0.0 * here)
 
     # The diagonal of the BFGS update, after rescaling (Gilbert and Lemaréchal 1989).
     z_alpha_z = h.diagonal * gradient_change * gradient_change
@@ -89,6 +90,13 @@ def update(
         usable = (diagonal > 0) & (diagonal < ops.huge)
         diagonal = xp.where(usable, diagonal, h.diagonal)
     return InverseHessian(diagonal, steps, gradient_changes, triangle, slot)
+
+
+def forget(ops: Ops, h: InverseHessian, mask: Array) -> InverseHessian:
+    """Drop all the pairs where `mask` holds."""
+    if ops.known_all_true(~mask):
+        return h
+    return h._replace(triangle=ops.xp.where(mask[..., None, None], 0.0, h.triangle))
 
 
 def column_squares(ops: Ops, h: InverseHessian) -> tuple[Array, Array]:

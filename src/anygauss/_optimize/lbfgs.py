@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from anygauss._backend.ops import Ops
 from anygauss._backend.protocol import Array
 from anygauss._density.problem import Problem
 from anygauss._density.source import ValueAndGrad
@@ -53,9 +54,9 @@ class Path(NamedTuple):
     Attributes:
         position, value, gradient: The current iterate. A value of -inf means that any
             finite trial will do: this is how a path starts, and how it is nudged.
-        direction, length: The next trial is `position + length * direction`.
         gain: gᵀHg: the slope along `direction`, and twice the predicted rise.
-        least_gain: Its lowest yet, which shows progress that rounding hides.
+        direction, length: The next trial is `position + length * direction`.
+        least_gain: The lowest gain yet, which shows progress that rounding hides.
         idle: How long there has been no progress.
         moved: Whether the last pass gave a new iterate, and a pair with it.
         origin: The value at the start.
@@ -66,9 +67,9 @@ class Path(NamedTuple):
     gradient: Array
     spacing: Array | None
     hessian: InverseHessian
+    gain: Array
     direction: Array
     length: Array
-    gain: Array
     least_gain: Array
     idle: Array
     moved: Array
@@ -105,6 +106,7 @@ class _Trial(NamedTuple):
     Attributes:
         rise, promised: The change in value, and what the slope alone would give.
         kept: Whether it was accepted, and also gave a pair.
+        gain: The path's, after it.
     """
 
     rise: Array
@@ -112,6 +114,16 @@ class _Trial(NamedTuple):
     noise: Array
     accepted: Array
     kept: Array
+    gain: Array
+
+
+class _Search(NamedTuple):
+    """The fields of a `Path` that steer its line search."""
+
+    direction: Array
+    length: Array
+    least_gain: Array
+    idle: Array
 
 
 def stepper(
@@ -135,12 +147,16 @@ def stepper(
         rose = rise > 1e-4 * promised + noise
         curved = (curvature > slack * promised) & (curvature + rise < ops.huge)
         accepted = kept = rose & curved
-        usual = ops.known_all_true(kept)
-        if not usual:
+        # A setback is a trial that gave a running path no pair. Most passes have none.
+        all_kept = ops.known_all_true(kept)
+        setback = not (all_kept or ops.known_all_true(kept == running))
+        if setback:
             # Where rounding hides the rise, the slope alone decides.
             level = ops.dot(gradient, path.direction) >= -0.8 * path.gain
             accepted = rose | (level & (rise > -slack - noise))
-            kept, across = accepted & curved, accepted[..., None]
+            kept = accepted & curved
+        if not all_kept:
+            across = accepted[..., None]
             curvature = xp.where(kept, curvature, math.inf)
             moves = xp.where(across, moves, 0.0)
             position = xp.where(across, position, path.position)
@@ -149,59 +165,77 @@ def stepper(
             if spacing is not None and path.spacing is not None:
                 spacing = xp.where(across, spacing, path.spacing)
 
-        weight = xp.sqrt(curvature)[..., None]
+        weight = (curvature**-0.5)[..., None]
         hessian = inverse_hessian.update(
-            ops, path.hessian, moves / weight, gradient_change / weight, kept, slots
+            ops, path.hessian, moves * weight, gradient_change * weight, kept, slots
         )
         direction = inverse_hessian.multiply(ops, hessian, gradient)
         gain = ops.dot(gradient, direction)
-        new = Path(
-            *(position, value, gradient, spacing, hessian, direction, ones, gain),
-            least_gain=gain,
-            idle=zeros,
-            moved=kept,
-            origin=path.origin,
-            iterations=path.iterations + 1,
-            status=path.status,
-        )
         onward = gain > enough_gain(problem, stopping, value, noise)
-        if not usual:
-            trial = _Trial(rise, promised, noise, accepted, kept)
-            new = _allow_for_setbacks(problem, path, new, trial)
+        if not ops.known_all_true(onward):
+            # A parabola rises to its peak by half the curvature. A step that was nothing
+            # like that came off a wall, whose curvature must not vouch for where it landed.
+            leapt = ~onward & (abs(rise - curvature / 2) > curvature / 4 + noise + 1)
+            hessian = inverse_hessian.forget(ops, hessian, leapt)
+
+        counted, origin = kept, path.origin
+        search = _Search(direction, ones, gain, zeros)
+        if setback:
+            trial = _Trial(rise, promised, noise, accepted, kept, gain)
+            search = _after_setback(ops, path, search, trial)
+            counted = accepted & (path.value > -math.inf)
+            origin = xp.where(origin == -math.inf, value, origin)
             onward = xp.where(kept, onward, ~accepted | (gain > 0))
-            onward = onward & (new.idle <= _PATIENCE)
-        onward = onward & (new.iterations < stopping.max_iterations)
-        if ops.known_all_true(onward):
-            return new
-        return new._replace(
-            status=xp.where(running & ~onward, NEEDS_CHECK, path.status)
+            onward = onward & (search.idle <= _PATIENCE)
+        taken = 1 if all_kept else xp.astype(counted, path.iterations.dtype)
+        iterations = path.iterations + taken
+        onward, status = onward & (iterations < stopping.max_iterations), path.status
+        if not ops.known_all_true(onward):
+            status = xp.where(running & ~onward, NEEDS_CHECK, status)
+        return Path(
+            position=position,
+            value=value,
+            gradient=gradient,
+            spacing=spacing,
+            hessian=hessian,
+            gain=gain,
+            direction=search.direction,
+            length=search.length,
+            least_gain=search.least_gain,
+            idle=search.idle,
+            moved=kept,
+            origin=origin,
+            iterations=iterations,
+            status=status,
         )
 
     return step
 
 
-def _allow_for_setbacks(problem: Problem, old: Path, new: Path, trial: _Trial) -> Path:
-    """Correct a state that took each trial for a full success."""
-    ops, xp, (rise, promised, noise, accepted, kept) = problem.ops, problem.xp, trial
-    entering = old.value == -math.inf
+def _after_setback(ops: Ops, path: Path, search: _Search, trial: _Trial) -> _Search:
+    """Correct a search that took each trial for a full success."""
+    xp, (rise, promised, noise, accepted, kept, gain) = ops.xp, trial
+    direction, length = search.direction, search.length
     if not ops.known_all_true(kept):
-        # With no pair the density is not concave here, so the step must grow.
-        grown = xp.where(entering, new.gain**-0.5, 4 * old.length)
-        # The peak of the parabola through the two values; a tenth if outside.
+        # With no pair the density is not concave here, so the step must grow. A rejected
+        # one shrinks to the peak of the parabola through the two values; a tenth if outside.
         peak = promised / (2 * (promised - rise))
-        factor = xp.where(peak > 0, ops.clip(peak, 0.02, 0.5), 0.1)
-        shrunk = old.length * xp.where(entering, -0.5, factor)
-        waiting = (entering & ~accepted)[..., None]
-        new = new._replace(
-            length=xp.where(kept, new.length, xp.where(accepted, grown, shrunk)),
-            direction=xp.where(waiting, old.direction, new.direction),
-            origin=xp.where(old.origin == -math.inf, new.value, old.origin),
-        )
-    progress = (accepted & (rise > noise)) | (kept & (new.gain < old.least_gain / 2))
-    return new._replace(
-        least_gain=xp.where(kept & progress, new.gain, old.least_gain),
-        idle=xp.where(progress, new.idle, old.idle + 1 + 2 * ops.as_float(kept)),
-        iterations=xp.where(accepted & ~entering, new.iterations, old.iterations),
+        shrink = xp.where(peak > 0, ops.clip(peak, 0.02, 0.5), 0.1)
+        retry = path.length * xp.where(accepted, 4.0, shrink)
+        inside = path.value > -math.inf
+        if not ops.known_all_true(inside):
+            # A path takes a unit step once it has entered, and until then turns back.
+            entering = xp.where(accepted, gain**-0.5, -0.5 * path.length)
+            retry = xp.where(inside, retry, entering)
+            waiting = ~(inside | accepted)
+            direction = xp.where(waiting[..., None], path.direction, direction)
+        length = xp.where(kept, length, retry)
+    progress = (accepted & (rise > noise)) | (kept & (gain < path.least_gain / 2))
+    return _Search(
+        direction,
+        length,
+        least_gain=xp.where(kept & progress, gain, path.least_gain),
+        idle=xp.where(progress, search.idle, path.idle + 1 + 2 * ops.as_float(kept)),
     )
 
 
