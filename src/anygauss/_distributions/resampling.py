@@ -31,6 +31,17 @@ def distinct_size(ops: Ops, log_weights: Array, draws: int) -> Array:
     return ops.replace_nonfinite(draws**2 / squares)
 
 
+def random_order(ops: Ops, uniforms: Array) -> Array:
+    """Give the permutation that sorts `[..., n]` uniforms. Near-ties keep their order."""
+    xp, size = ops.xp, uniforms.shape[-1]
+    levels = int(xp.iinfo(ops.index_dtype).max) // (2 * max(size, 1))
+    if levels < 100 * size:  # More than one in a hundred would tie.
+        return xp.argsort(uniforms, axis=-1)
+    # Integers that carry their own index sort several times as fast as `argsort` does.
+    ranks = xp.astype(uniforms * float(levels), ops.index_dtype)
+    return xp.sort(ranks * size + ops.arange(size), axis=-1, stable=False) % size
+
+
 def systematic(ops: Ops, log_weights: Array, uniforms: Array) -> Array:
     """Choose a row for each of the `[..., m]` uniforms, in random order.
 
@@ -51,7 +62,7 @@ def systematic(ops: Ops, log_weights: Array, uniforms: Array) -> Array:
     # The standard searches one row at a time, so lay the rows end to end.
     member = xp.reshape(ops.arange(math.prod(batch_shape)), (*batch_shape, 1))
     ends = xp.reshape(chosen_so_far + member * draws, (-1,))
-    order = xp.astype(xp.argsort(uniforms, axis=-1), index) + member * draws
+    order = xp.astype(random_order(ops, uniforms), index) + member * draws
     found = xp.searchsorted(ends, xp.reshape(order, (-1,)), side="right")
     local = xp.astype(xp.reshape(found, (*batch_shape, draws)), index) - member * rows
     return ops.clip(local, 0, rows - 1)

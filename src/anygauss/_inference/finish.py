@@ -150,7 +150,8 @@ def with_sample(
     ops, xp, rows = problem.ops, problem.xp, batch.log_weights.shape[-1]
     chosen = _resample(problem, smoothed, draws)
     # Scrambled, since proposals come slot after slot. Their number is under 2³¹.
-    order = xp.argsort(xp.sin(ops.as_float(chosen) * 12.9898) * 437.585 % 1, axis=-1)
+    hashes = xp.sin(ops.as_float(chosen) * 12.9898) * 437.585 % 1
+    order = resampling.random_order(ops, hashes)
     sample = Sample(
         proposals=batch.theta,
         log_weights=batch.log_weights,

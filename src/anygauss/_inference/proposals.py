@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import operator
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -157,7 +159,8 @@ class _Radial:
         """Give the log density at |z|², plus (d/2) log 2π."""
         if self.plain:
             return -squares / 2
-        each = (slice(None), *[None] * squares.ndim)
-        return self.ops.logsumexp(
-            self.offsets[each] - self.rates[each] * squares, axis=0
-        )
+        # Term by term, which a compiler fuses into one pass over the squares.
+        xp = self.ops.xp
+        terms = [self.offsets[i] - self.rates[i] * squares for i in range(len(_SHARES))]
+        peak = reduce(xp.maximum, terms)
+        return peak + xp.log(reduce(operator.add, (xp.exp(t - peak) for t in terms)))
