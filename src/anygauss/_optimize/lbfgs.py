@@ -173,9 +173,7 @@ def stepper(
         gain = ops.dot(gradient, direction)
         onward = gain > enough_gain(problem, stopping, value, noise)
         if not ops.known_all_true(onward):
-            # A parabola rises to its peak by half the curvature. A step that was nothing
-            # like that came off a wall, whose curvature must not vouch for where it landed.
-            leapt = ~onward & (abs(rise - curvature / 2) > curvature / 4 + noise + 1)
+            leapt = kept & ~onward & _came_off_a_wall(ops, rise, curvature, noise)
             hessian = inverse_hessian.forget(ops, hessian, leapt)
 
         counted, origin = kept, path.origin
@@ -210,6 +208,16 @@ def stepper(
         )
 
     return step
+
+
+def _came_off_a_wall(ops: Ops, rise: Array, curvature: Array, noise: Array) -> Array:
+    """Say that a step's curvature must not vouch for the seeming peak where it landed.
+
+    A parabola rises to its peak by half the curvature. And from more than 1/ε sds away,
+    rounding lets no step aim at one.
+    """
+    misfit = abs(rise - curvature / 2) > curvature / 4 + noise + 1
+    return misfit | (rise > ops.eps**-2)
 
 
 def _after_setback(ops: Ops, path: Path, search: _Search, trial: _Trial) -> _Search:
