@@ -82,31 +82,35 @@ class Evaluator:
             return self._evaluate(_gradients, theta, active)
         return self._evaluate(_differences_at_scale, theta, active, scale)
 
-    @property
-    def differences_along_frames(self) -> bool:
-        """Whether `value_and_grad_along` keeps digits that the other gradients would lose."""
-        return self.differenced and self.turns is None and not self.batch_shape
-
     def value_and_grad_along(
-        self, origin: Array, axes: Array, z: Array, rough: bool = False
+        self,
+        frame: Frame,
+        z: Array,
+        *,
+        rough: bool = False,
+        scale: Array = None,
+        active: Array | None = None,
     ) -> ValueAndGrad:
-        """Give those of z ↦ density(origin + z · axes), for one data set.
+        """Give those of z ↦ density(origin + z · axes), at `[..., n, d]` rows.
 
-        `z` is `[n, d]`, and the `[d, d]` axes are about one sd long. Differences are
-        taken along them, which keeps the digits that strong correlations would cost.
-        `rough` ones may be one-sided.
+        The `[..., d, d]` axes are about one sd long. Where it can, it takes differences
+        along them, which keeps the digits that strong correlations would cost.
+
+        Args:
+            rough: Whether those may be one-sided.
+            scale: About the conditional sds, `[..., 1, d]`, for where it cannot.
         """
-        if not self.differences_along_frames:
-            found = self.value_and_grad(origin + z @ axes)
-            return ValueAndGrad(found.value, found.gradient @ axes.mT)
+        if not self.differenced or self.turns is not None or self.batch_shape:
+            theta = frame.origin[..., None, :] + z @ frame.axes
+            if scale is None:
+                found = self.value_and_grad(theta, active=active)
+            else:
+                found = self.value_and_grad_at_scale(theta, scale, active)
+            return ValueAndGrad(found.value, found.gradient @ frame.axes.mT)
 
         def request(source: Any, z: Array) -> ValueAndGrad:
-            return source.differences(
-                z,
-                Differencing(
-                    scale=self.xp.ones_like(z), frame=Frame(origin, axes), rough=rough
-                ),
-            )
+            how = Differencing(scale=self.xp.ones_like(z), frame=frame, rough=rough)
+            return source.differences(z, how)
 
         return self._evaluate(request, z, None)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
@@ -29,6 +30,14 @@ RAISED = math.inf
 """The value of a row at which the user's function raised."""
 
 
+class FlatGradient(ABC):
+    """A batched `value_and_grad` whose library works on flat rows, and raises for none."""
+
+    @abstractmethod
+    def of_rows(self, layout: Layout) -> Callable[[Array], tuple[Array, Array]]:
+        """Give the same function of `[n, d]` rows, with no structure to build and undo."""
+
+
 class Rows:
     """Evaluates rows. The caller counts them, and this counts any that it tries again."""
 
@@ -41,6 +50,9 @@ class Rows:
         self.backend, self.xp = self.ops.backend, self.ops.xp
         self._vectorized = self.backend.vectorizes
         self._in_doubles = self.ops.dtype is np.dtype(np.float64)
+        own, self._flat = model.value_and_grad, None
+        if isinstance(own, FlatGradient) and not self.transform.bounded:
+            self._flat = own.of_rows(options.layout)
 
     def values(self, theta: Array) -> Array:
         """Give the log densities, `[n]`."""
@@ -52,6 +64,8 @@ class Rows:
 
     def values_and_gradients(self, theta: Array) -> tuple[Array, Array]:
         """Give them with their gradients, the user's or else autodiff's."""
+        if self._flat is not None:
+            return self._flat(theta)
         if self.model.value_and_grad is None:
             return self.backend.value_and_grad(self.values, theta)
         parameters, log_jacobian = self._constrain(theta)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from anygauss._backend.protocol import Array
 from anygauss._backend.random import Stream
 from anygauss._density.problem import Problem
+from anygauss._density.source import Frame
 from anygauss._distributions import factored
 from anygauss._distributions.factored import Factored
 from anygauss._fit import dense, low_rank
@@ -75,15 +76,10 @@ def scale_dependence(problem: Problem, _: None, gaussian: Factored) -> Array:
     tried = min(_HUBS_TRIED, dim)
 
     def scores(z: Array) -> tuple[Array, Array]:
-        if (
-            problem.density.differences_along_frames
-            and gaussian.variances.shape[-1] == dim
-        ):
-            axes = factored.color(
-                gaussian._replace(mean=0 * gaussian.mean), ops.eye(dim)
-            )
+        if gaussian.variances.shape[-1] == dim:  # Then its axes take no more room.
+            frame = Frame(gaussian.mean, factored.offsets(gaussian, ops.eye(dim)))
             found = problem.density.value_and_grad_along(
-                gaussian.mean, axes, z, rough=True
+                frame, z, rough=True, scale=scale
             )
             return found.value, found.gradient
         found = problem.density.value_and_grad_at_scale(

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from anygauss._backend.protocol import Array
 from anygauss._backend.random import Stream
 from anygauss._density.problem import Problem
+from anygauss._density.source import Frame
 from anygauss._distributions import factored
 from anygauss._distributions.factored import Factored
 from anygauss._inference import elbo
@@ -168,15 +169,14 @@ def _scores(
     problem: Problem, frame: _Frame, z: Array, scale: Array, active: Array
 ) -> tuple[Array, Array]:
     """Give the log densities at the frame's draws, and their gradients in the frame."""
-    ops, xp, density = problem.ops, problem.xp, problem.density
-    if density.differences_along_frames:
-        found = density.value_and_grad_along(frame.mean, frame.root, z, rough=True)
-        return found.value, found.gradient
+    ops, xp = problem.ops, problem.xp
     # Differences want about the conditional sds, which the marginal ones bound.
     scale = xp.minimum(30 * scale, xp.sqrt(ops.dot(frame.root.mT, frame.root.mT)))
-    found = density.value_and_grad_at_scale(
-        frame.mean[..., None, :] + z @ frame.root,
-        scale[..., None, :],
-        active[..., None],
+    found = problem.density.value_and_grad_along(
+        Frame(frame.mean, frame.root),
+        z,
+        rough=True,
+        scale=scale[..., None, :],
+        active=active[..., None],
     )
-    return found.value, found.gradient @ frame.root.mT
+    return found.value, found.gradient

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from anygauss._backend.protocol import Array
 from anygauss._density.problem import Problem
-from anygauss._distributions import factored, resampling, smoothing
+from anygauss._distributions import factored, ordering, resampling, smoothing
 from anygauss._distributions.factored import Factored
 from anygauss._fit.candidates import Candidate, scale_dependence
 from anygauss._inference import finish
@@ -58,7 +58,10 @@ def weigh(
     ops, xp, (draws, rows) = problem.ops, problem.xp, wanted.sampling
     batch = propose(problem, mixture, rows, defence=1.0, index=index)
     smoothed = smoothing.smooth(ops, batch.log_weights)
-    outcome = finish.with_sample(problem, outcome, batch, smoothed, draws)
+    # Over many data sets, the sort would take a large part of each one's time.
+    worth_sorting = problem.dim <= ordering.MOST_DIMENSIONS and not problem.batch_shape
+    curve = ordering.along_curve(ops, batch.theta) if worth_sorting else None
+    outcome = finish.with_sample(problem, outcome, batch, smoothed, draws, curve)
     sample: Any = outcome.sample
     size = resampling.distinct_size(ops, smoothed.log_weights, draws)
     bounded = xp.max(batch.log_weights, axis=-1) < outcome.log_evidence + math.log(

@@ -144,11 +144,26 @@ def judge_weights(ops: Ops, outcome: Outcome, smoothed: Smoothed) -> Outcome:
 
 
 def with_sample(
-    problem: Problem, outcome: Outcome, batch: Batch, smoothed: Smoothed, draws: int
+    problem: Problem,
+    outcome: Outcome,
+    batch: Batch,
+    smoothed: Smoothed,
+    draws: int,
+    arrangement: Array = None,
 ) -> Outcome:
-    """Resample a batch, and attach the draws and the evidence."""
+    """Resample a batch, and attach the draws and the evidence.
+
+    Args:
+        arrangement: The order in which resampling steps through the proposals.
+    """
     ops, xp, rows = problem.ops, problem.xp, batch.log_weights.shape[-1]
-    chosen = _resample(problem, smoothed, draws)
+    if arrangement is None:
+        chosen = _resample(problem, smoothed, draws)
+    else:
+        arranged = smoothed._replace(
+            log_weights=ops.take(smoothed.log_weights, arrangement)
+        )
+        chosen = ops.take(arrangement, _resample(problem, arranged, draws))
     # Scrambled, since proposals come slot after slot. Their number is under 2³¹.
     hashes = xp.sin(ops.as_float(chosen) * 12.9898) * 437.585 % 1
     order = resampling.random_order(ops, hashes)

@@ -14,6 +14,7 @@ from anygauss._backend.ops import tree_map
 from anygauss._backend.protocol import Array
 from anygauss._backend.random import Stream
 from anygauss._density.problem import Problem
+from anygauss._density.source import Frame
 from anygauss._distributions import factored
 from anygauss._distributions.factored import Factored
 from anygauss._errors import Status
@@ -184,7 +185,9 @@ def _pass(
     balanced = _step_length(problem, frame, noise)
     length = balanced if step is None else step
     z = xp.concat([length * eye, -length * eye, xp.zeros_like(eye[:1, :])])
-    values, gradients, _ = density.value_and_grad_along(frame.centre, frame.axes, z)
+    values, gradients, _ = density.value_and_grad_along(
+        Frame(frame.centre, frame.axes), z
+    )
     value, gradient = values[2 * dim], gradients[2 * dim, :]
     inside = xp.isfinite(values[:dim] + values[dim : 2 * dim])
     rows = (gradients[dim : 2 * dim, :] - gradients[:dim, :]) / (2 * length)

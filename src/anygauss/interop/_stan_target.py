@@ -18,7 +18,14 @@ from anygauss.interop._adapter import Adapter, Args, Completion
 from anygauss.interop._stan_names import columns_of, unconstrained_shapes
 from anygauss.interop._stan_rows import StanRows
 from anygauss.interop._starts import Trial
-from anygauss.interop._variables import Latent, Packing, Variables, one_row, row_of
+from anygauss.interop._variables import (
+    Latent,
+    PackedGradient,
+    Packing,
+    Variables,
+    one_row,
+    row_of,
+)
 
 _BATCH_ELEMENTS = 2**22
 
@@ -72,7 +79,7 @@ class StanTarget(Adapter):
 
     def _attempt(self, args: Args) -> Callable[[Variables], Trial]:
         def attempt(theta: Variables) -> Trial:
-            (value,), gradient = self._values_and_gradients(one_row(theta), True)
+            (value,), gradient = self._gradient(True)(one_row(theta))
             reason = "" if np.isfinite(value) else self._rows.reason(self._flat(theta))
             return Trial(float(value), gradient, reason)
 
@@ -90,7 +97,7 @@ class StanTarget(Adapter):
         return Target(
             partial(self._values, jacobian=jacobian),
             batched=True,
-            value_and_grad=partial(self._values_and_gradients, jacobian=jacobian),
+            value_and_grad=self._gradient(jacobian),
             postprocess=partial(self._draws, seed=seed),
             # Rows are evaluated one by one, so the data's size does not matter.
             batch_size=max(1, _BATCH_ELEMENTS // self._packing.dim),
@@ -102,12 +109,9 @@ class StanTarget(Adapter):
     def _values(self, theta: Variables, jacobian: bool) -> Array:
         return self._rows.values(self._packing.join(theta), jacobian)
 
-    def _values_and_gradients(
-        self, theta: Variables, jacobian: bool
-    ) -> tuple[Array, Variables]:
-        rows = self._packing.join(theta)
-        values, gradients = self._rows.values_and_gradients(rows, jacobian)
-        return values, self._packing.split(gradients)
+    def _gradient(self, jacobian: bool) -> PackedGradient:
+        function = partial(self._rows.values_and_gradients, jacobian=jacobian)
+        return PackedGradient(self._packing, function)
 
     def _draws(self, theta: Variables, seed: int) -> Variables:
         draws = self._rows.draws(self._packing.join(theta), seed)

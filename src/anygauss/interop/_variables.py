@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from anygauss._backend.protocol import Array, Backend, Shape
+from anygauss._density.rows import FlatGradient
 from anygauss._positions.bounds import periodic
 from anygauss._positions.constraints import Real
-from anygauss._positions.layout import locate, type_name
+from anygauss._positions.layout import Layout, locate, type_name
 
 Variables = dict[str, Array]
 Shapes = dict[str, Shape]
@@ -61,6 +62,30 @@ class Packing:
             name: rows[:, self.slices[name]].reshape(len(rows), *shape)
             for name, shape in self.shapes.items()
         }
+
+
+class PackedGradient(FlatGradient):
+    """The `value_and_grad` of leaves, from a function of the library's own flat rows."""
+
+    def __init__(
+        self, packing: Packing, function: Callable[[Array], tuple[Array, Array]]
+    ) -> None:
+        self._packing, self._function = packing, function
+
+    def __call__(self, leaves: Variables) -> tuple[Array, Variables]:
+        values, gradients = self._function(self._packing.join(leaves))
+        return values, self._packing.split(gradients)
+
+    def of_rows(self, layout: Layout) -> Callable[[Array], tuple[Array, Array]]:
+        slices = self._packing.slices
+        ours = np.r_[*(slices[str(name)] for (name,) in layout.paths)]
+        theirs = np.argsort(ours)
+
+        def function(rows: Array) -> tuple[Array, Array]:
+            values, gradients = self._function(rows.take(theirs, axis=1))
+            return values, gradients.take(ours, axis=1)
+
+        return function
 
 
 def one_row(variables: Variables) -> Variables:
