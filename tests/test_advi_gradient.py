@@ -8,7 +8,8 @@ import torch
 from torch.distributions import MultivariateNormal
 
 from anygauss._backend.ops import ops_of
-from anygauss._inference.advi import gradient_terms
+from anygauss._density.source import ValueAndGrad
+from anygauss._inference import advi_family
 from tests.support import TORCH, assert_close, host
 
 DIM = 4
@@ -28,14 +29,20 @@ def family(parameters):
 
 
 def estimate(library, parameters, normals, log_density):
-    def gradient_at(offsets):
-        x = TORCH.array(parameters[0] + host(offsets)).requires_grad_()
+    def target(draws, _scale):
+        x = TORCH.array(host(draws)).requires_grad_()
         values = log_density(x)
         (gradients,) = torch.autograd.grad(values.sum(), x)
-        return library.array(host(values)), library.array(host(gradients))
+        return ValueAndGrad(library.array(host(values)), library.array(host(gradients)))
 
-    inputs = map(library.array, (parameters[2:], np.exp(parameters[1:2]), normals))
-    return gradient_terms(ops_of(library.array(0)), *inputs, gradient_at)
+    ops, rank = ops_of(library.array(0)), len(parameters) - 2
+    estimator = advi_family.estimator(ops, rank, DIM, target)
+    return estimator(library.array(parameters), library.array(normals))
+
+
+def free(gradient):
+    """Leave out B's upper triangle, which stays zero."""
+    return np.triu(host(gradient), -2)
 
 
 @each_rank
@@ -51,9 +58,9 @@ def test_it_is_the_path_derivative_of_the_bound(eager, rank, draws):
     x, q = tracked[0] + tracked[1].exp() * spread, family(tracked.detach())
     ratios = log_density(x) - q.log_prob(x)
 
-    value, gradient = estimate(eager, parameters, host(normals), log_density)
-    assert_close(gradient, torch.autograd.grad(ratios.mean(), tracked)[0])
-    assert_close(host(value) - host(q.log_prob(q.mean)), ratios.mean())
+    found = estimate(eager, parameters, host(normals), log_density)
+    assert_close(found.gradient, free(torch.autograd.grad(ratios.mean(), tracked)[0]))
+    assert_close(host(found.log_ratios) - host(q.log_prob(q.mean)), ratios)
 
 
 @each_rank
@@ -66,7 +73,7 @@ def test_its_mean_is_the_gradient_of_the_exact_bound(eager, rank):
     tracked = TORCH.array(parameters).requires_grad_()
     bound = -torch.distributions.kl_divergence(family(tracked), target)
     _, gradient = estimate(eager, parameters, points, target.log_prob)
-    assert_close(gradient, torch.autograd.grad(bound, tracked)[0])
+    assert_close(gradient, free(torch.autograd.grad(bound, tracked)[0]))
 
 
 @each_rank

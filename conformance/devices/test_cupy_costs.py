@@ -35,7 +35,7 @@ ON_THE_DEVICE = {
     "map_estimate": Costs(launches=5_000, reads=20, uploads=20),
     "laplace": Costs(launches=8_000, reads=50, uploads=40, **_SMALL_GENERATORS),
     "pathfinder": Costs(launches=8_000, reads=50, uploads=60, **_SMALL_GENERATORS),
-    "advi": Costs(launches=30_000, reads=50, uploads=60, **_SMALL_GENERATORS),
+    "advi": Costs(launches=26_000, reads=50, uploads=60, **_SMALL_GENERATORS),
     "fit": Costs(launches=12_000, reads=100, uploads=80, **_SMALL_GENERATORS),
 }
 
@@ -71,19 +71,22 @@ def test_a_methods_costs(lib, method, kernels, bounds):
     assert_within(costs, bounds[method])
 
 
-def test_an_advi_step_on_the_device_neither_reads_nor_uploads(lib):
+@pytest.mark.parametrize(("rank", "launches"), [(0, 9), (2, 11)])
+def test_an_advi_step_on_the_device_launches_little_and_never_waits(
+    lib, rank, launches
+):
     target, init = bowl(lib, "device"), lib.array(np.zeros(4))
 
     def costs_of(steps):
         with counting() as costs:
-            ag.advi(target, init, rank=2, steps=steps, draws=0, rng=0)
+            ag.advi(target, init, rank=rank, steps=steps, draws=0, rng=0)
         return costs
 
-    short, long = costs_of(100), costs_of(500)
-    assert long.launches > short.launches
-    # A block of steps may do either, so allow one for every ten steps.
-    assert long.reads - short.reads <= 40
-    assert long.uploads - short.uploads <= 40
+    short, long = costs_of(500), costs_of(2500)
+    assert 0 < long.launches - short.launches <= 2000 * launches
+    # The climbs that follow may differ by a few. There are 40 more blocks of steps.
+    assert long.reads - short.reads <= 10
+    assert long.uploads - short.uploads <= 10
 
 
 def test_a_summary_reads_the_draws_in_a_few_copies(lib):

@@ -50,6 +50,10 @@ def test_full_rank_finds_the_covariance(lib):
     assert_gaussian_matches(lib, result.gaussian, CORRELATED, 0.1)
     lib.assert_close(result.elbo, CORRELATED.log_normaliser, 0.01)
     assert result.reliable
+    # It began with independent coordinates.
+    (trace,) = lib.floats(result.paths.trace)
+    assert len(trace) == 3000 // 50
+    assert trace[0] < trace[-1] == pytest.approx(CORRELATED.log_normaliser, abs=0.1)
 
 
 @pytest.mark.only("numpy", "jax")
@@ -120,10 +124,12 @@ def test_steps_outside_the_support_are_skipped(lib, draws):
 
 
 @pytest.mark.long
-def test_the_trace_rises_to_the_elbo(lib):
-    normal = Normal.independent([5, -5, 5, 5], [0.3, 1, 2, 3])
+def test_the_trace_reaches_the_elbo_from_60_sds_away(lib):
+    normal = Normal.independent([20, -20, 20, 20], [0.3, 1, 2, 3])
     start = ag.Gaussian.diagonal(lib.array(ZEROS), 1.0)
-    result = run("advi", normal.target(lib), start, steps=2000)
+    result = run("advi", normal.target(lib), start, steps=600)
     (trace,) = lib.floats(result.paths.trace)
     assert 1 < len(trace) < lib.host(result.paths.iterations)[0]
-    assert trace[0] < trace[-1] == pytest.approx(normal.log_normaliser, abs=0.1)
+    assert trace[-1] == pytest.approx(normal.log_normaliser, abs=0.1)
+    assert_gaussian_matches(lib, result.gaussian, normal, 0.1)
+    assert result.reliable

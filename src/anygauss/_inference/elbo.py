@@ -16,11 +16,24 @@ FRESH_DRAWS = 100
 
 def cut_mean(ops: Ops, log_ratios: Array) -> Array:
     """Give the ELBO of a Gaussian cut to the support, from `[..., n]` log p − log q."""
+    mean, count = _finite_mean(ops, log_ratios)
+    share = count / log_ratios.shape[-1]
+    return ops.replace_nonfinite(mean + ops.xp.log(share), -math.inf)
+
+
+def standard_error(ops: Ops, log_ratios: Array) -> Array:
+    """Give that of the mean of the finite ones among `[..., n]` log p − log q."""
+    mean, count = _finite_mean(ops, log_ratios)
+    gaps = ops.replace_nonfinite(log_ratios - mean[..., None])
+    return ops.replace_nonfinite(ops.xp.sqrt(ops.dot(gaps, gaps)) / count, math.inf)
+
+
+def _finite_mean(ops: Ops, values: Array) -> tuple[Array, Array]:
+    """Give the mean of the finite values along the last axis, and their number."""
     xp = ops.xp
-    inside = xp.isfinite(log_ratios)
-    count = xp.sum(ops.as_float(inside), axis=-1)
-    mean = xp.sum(xp.where(inside, log_ratios, 0.0), axis=-1) / count
-    return ops.replace_nonfinite(mean + xp.log(count / log_ratios.shape[-1]), -math.inf)
+    finite = xp.isfinite(values)
+    count = xp.sum(ops.as_float(finite), axis=-1)
+    return xp.sum(xp.where(finite, values, 0.0), axis=-1) / count, count
 
 
 def log_ratios(problem: Problem, g: Factored, normals: Array, active: Array) -> Array:
@@ -49,6 +62,20 @@ def fresh(problem: Problem, g: Factored, active: Array) -> Array:
 def antithetic(ops: Ops, normals: Array) -> Array:
     """Follow `[..., n, d]` normals with their negatives."""
     return ops.xp.concat([normals, -normals], axis=-2)
+
+
+def centred(ops: Ops, normals: Array) -> Array:
+    """Make `[..., n, d]` normals sum to zero, each still a standard normal, if n > 1.
+
+    A mean over them is then exact for whatever is linear in them, such as the slope of a
+    density whose mode is far off. Antithetic pairs do that too, at the price of half the
+    information about scale.
+    """
+    count = normals.shape[-2]
+    if count == 1:
+        return normals
+    mean = ops.xp.sum(normals, axis=-2, keepdims=True) / count
+    return (normals - mean) * math.sqrt(count / (count - 1))
 
 
 def standardised(ops: Ops, normals: Array) -> Array:

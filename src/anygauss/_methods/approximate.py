@@ -12,6 +12,7 @@ from anygauss._backend.protocol import Tree
 from anygauss._density.target import Target
 from anygauss._distributions.gaussian import Gaussian
 from anygauss._inference import advi as advi_method
+from anygauss._inference import advi_ascent
 from anygauss._inference import laplace as laplace_method
 from anygauss._inference import pathfinder as pathfinder_method
 from anygauss._methods import options
@@ -21,7 +22,7 @@ from anygauss._methods.prepare import Plan, PreparedTarget
 from anygauss._results.approximation import Approximation
 
 _SHORT_ASCENT = 20_000
-"""ADVI's steps that the host takes in the time that JAX would need to compile them."""
+"""ADVI's updates that the host takes in the time that JAX would need to compile them."""
 
 
 def pathfinder(
@@ -97,23 +98,30 @@ def advi(
         init: A position, from which it finds its own scales; or a `Gaussian` over the
             unconstrained position. A stack of them, like `starts`, gives several chains.
         rank: The columns of B: 0 is mean field, and the dimension or more is full rank.
-        steps: The gradient steps, each O(d · rank²).
-        gradient_draws: The draws in each gradient.
+        steps: The gradient steps. Up to ten are pooled into one update, which calls the
+            density once and costs O(d · rank²).
+        gradient_draws: The draws in each step. With more than 5, steps are not pooled.
     """
     prepared = PreparedTarget.of(target, init, starts, rng, gaussian=True)
     limit = options.budget(prepared, max_evaluations)
+    schedule = advi_ascent.Schedule(
+        count("steps", steps),
+        options.rows(prepared, "gradient_draws", gradient_draws, advi_ascent.BLOCK),
+    )
     settings = advi_method.Settings(
         None if prepared.rows > 1 else options.spread(prepared),
         options.rank(prepared, rank),
-        count("steps", steps),
-        options.rows(prepared, "gradient_draws", gradient_draws, advi_method.BLOCK),
+        schedule,
         options.sampling(prepared, draws, proposals, limit),
     )
     start, given = starts if init is None else init, None
     if isinstance(start, Gaussian):
         given = tree_map(prepared.backend.detach, start._as_stack())
     with prepared.running("advi", progress):
-        problem = bind(prepared, limit, long_loop=settings.steps > _SHORT_ASCENT)
+        long_loop = schedule.steps // schedule.pooled > _SHORT_ASCENT
+        problem = bind(
+            prepared, limit, width=advi_ascent.POOLED_DRAWS, long_loop=long_loop
+        )
         outcome = prepared.run(problem, Plan(advi_method.advi, settings), given)
     return conclude(prepared, problem, outcome, "advi")
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from anygauss._errors import import_extra
-from anygauss._inference import advi
+from anygauss._inference import advi_ascent
 from anygauss._results.summary import Floats, Summary, element_names
 
 _COLUMNS, _MOST_MARGINS = 4, 12
@@ -111,7 +111,7 @@ def _elbos(axes: Any, method: str, trace: Floats) -> None:
         axes.set(xlabel="path", title="Each path's ELBO")
         return
     # Pathfinder's bounds leap about, and lines between them would hide the paths.
-    stride, style = (advi.BLOCK, ".-") if method == "advi" else (1, ".")
+    stride, style = (advi_ascent.BLOCK, ".-") if method == "advi" else (1, ".")
     for index, bounds in enumerate(trace):
         (scored,) = np.nonzero(np.isfinite(bounds))
         axes.plot((scored + 1) * stride, bounds[scored], style, label=f"path {index}")
