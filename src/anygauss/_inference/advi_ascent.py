@@ -1,8 +1,8 @@
 """ADVI's stochastic gradient ascent: trials of the step size, then supervised blocks of steps.
 
 Step i adds η i^(−1/2) g/(1 + √s), where s is a running mean of g² (Kucukelbir et al. 2017).
-A call of the density costs far more than one more row in it, so several steps are pooled
-into one update: their draws are evaluated together, and their lengths add up.
+One more row often adds little to the cost of a call of the density, so several steps are
+pooled into one update: their draws are evaluated together, and their lengths add up.
 """
 
 from __future__ import annotations
@@ -21,13 +21,15 @@ BLOCK = 50
 """The steps of a trial, and those between entries of the trace."""
 
 POOLED_DRAWS = 10
-"""Steps are pooled until an update has so many draws."""
+"""Steps are pooled until an update has so many draws. Past that its noise is small, so
+it is the number of updates that limits accuracy."""
 
 _LEAST_UPDATES = 50
 """Steps are not pooled into fewer. Each update can only correct so much."""
 
 _TRIAL_DRAWS = 20
-"""Those that rank the trials, which all share them."""
+"""The draws that rank the trials. Few will do, since all trials share them, and their
+step sizes differ tenfold."""
 
 
 class Schedule(NamedTuple):

@@ -103,9 +103,8 @@ def estimator(
     xp, identity = ops.xp, ops.eye(rank)
     # This excess on its diagonal keeps I + CCᵀ regular when CCᵀ dwarfs the identity.
     excess = 1 + 4 * ops.eps * identity
-    free = ops.as_float(
-        ops.arange(rank)[:, None] <= ops.arange(dim)
-    )  # B is triangular.
+    # B's upper triangle stays zero.
+    free = ops.as_float(ops.arange(rank)[:, None] <= ops.arange(dim))
 
     def estimate(parameters: Array, normals: Array) -> Estimate:
         scale, loadings = xp.exp(parameters[..., 1:2, :]), parameters[..., 2:, :]

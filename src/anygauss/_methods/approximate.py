@@ -97,6 +97,7 @@ def advi(
     Args:
         init: A position, from which it finds its own scales; or a `Gaussian` over the
             unconstrained position. A stack of them, like `starts`, gives several chains.
+            Each is also tried with its mean moved to the mode.
         rank: The columns of B: 0 is mean field, and the dimension or more is full rank.
         steps: The gradient steps. Up to ten are pooled into one update, which calls the
             density once and costs O(d · rank²).
