@@ -35,7 +35,7 @@ ON_THE_DEVICE = {
     "map_estimate": Costs(launches=5_000, reads=20, uploads=20),
     "laplace": Costs(launches=8_000, reads=50, uploads=40, **_SMALL_GENERATORS),
     "pathfinder": Costs(launches=8_000, reads=50, uploads=60, **_SMALL_GENERATORS),
-    "advi": Costs(launches=26_000, reads=50, uploads=60, **_SMALL_GENERATORS),
+    "advi": Costs(launches=27_000, reads=50, uploads=60, **_SMALL_GENERATORS),
     "fit": Costs(launches=12_000, reads=100, uploads=80, **_SMALL_GENERATORS),
 }
 
