@@ -50,10 +50,11 @@ def test_full_rank_finds_the_covariance(lib):
     assert_gaussian_matches(lib, result.gaussian, CORRELATED, 0.1)
     lib.assert_close(result.elbo, CORRELATED.log_normaliser, 0.01)
     assert result.reliable
-    # It began with independent coordinates.
+    # It began with independent coordinates. Single early entries are noisy.
     (trace,) = lib.floats(result.paths.trace)
     assert len(trace) == 3000 // 50
-    assert trace[0] < trace[-1] == pytest.approx(CORRELATED.log_normaliser, abs=0.1)
+    assert trace[-1] == pytest.approx(CORRELATED.log_normaliser, abs=0.1)
+    assert trace[:10].mean() < trace[-10:].mean()
 
 
 @pytest.mark.only("numpy", "jax")
