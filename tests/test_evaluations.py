@@ -145,3 +145,11 @@ def test_draws_that_overflow_are_kept_from_the_density(library):
     overflowed = np.isinf(host(weighted.draws))
     assert overflowed.any()
     assert (host(weighted.log_weights)[overflowed] == -np.inf).all()
+
+
+def test_rows_that_the_budget_refuses_are_neither_evaluated_nor_rejected():
+    target = ag.Target(lambda x: -x @ x / 2, value_and_grad=lambda x: (-x @ x / 2, -x))
+    with pytest.warns(ag.UnreliableWarning, match="max_evaluations"):
+        counts = ag.advi(target, np.zeros(2), max_evaluations=5000, rng=0).evaluations
+    assert counts.rejected == 0
+    assert counts.density + counts.gradient == counts.rows <= 5000

@@ -52,6 +52,10 @@ def build(target: str, builder: str, *args: object) -> Task:
 _OWN_STOP = "Each side stops its paths by its own default rule."
 _TUNED = "The peer's tolerance is tuned, untimed, to come within twice our error."
 _BOTH_JIT = "Both are under jax.jit."
+_POOLED = (
+    "Both take the same number of one-draw steps. Ours pools ten into each call of the"
+    " density, and also tries step sizes and climbs to the mode."
+)
 
 RACES = {
     "pathfinder-jax-first": Race(
@@ -75,13 +79,17 @@ RACES = {
         f" none of its compiling is timed. {_OWN_STOP}",
     ),
     "advi-jax": Race(
-        ("ours.advi", "jax.jit"), "NumPyro", ("peers.numpyro.advi",), _BOTH_JIT
+        ("ours.advi", "jax.jit"),
+        "NumPyro",
+        ("peers.numpyro.advi",),
+        f"{_BOTH_JIT} {_POOLED}",
     ),
     "advi-torch": Race(
         ("ours.advi", "torch"),
         "Pyro",
         ("peers.pyro.advi",),
-        "Pyro has no validation, and its ELBO is traced by torch.jit; ours is eager.",
+        "Pyro has no validation, and its ELBO is traced by torch.jit; ours is eager."
+        f" {_POOLED}",
     ),
     "map-numpy": Race(
         ("ours.map_estimate", "numpy"),

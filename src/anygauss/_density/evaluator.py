@@ -143,10 +143,13 @@ class Evaluator:
             theta = xp.where(finite[..., None], theta, 0.0)
         if active is not None and ops.known_all_true(active):
             active = None
+        refused = ledger.refused
         if active is None or not ops.reads_freely:
             found, asked = request(self.source, theta, *extra), theta.shape[-2]
         else:
             found, asked = self._only(active, request, theta, *extra)
+        served = ledger.refused == refused  # Else the budget had run out.
+        asked = asked * served
 
         if self.turns is not None:
             value, gradient = log_window(ops, self.turns, theta)
@@ -159,7 +162,7 @@ class Evaluator:
             ledger.gradient = ledger.gradient + asked
             sound = ops.known_finite(found.value, found.gradient)
         if not sound:
-            return self._masked(found, active)
+            return self._masked(found, active, served)
         return found if active is None else self._outside_unless(active, found)
 
     def _only(
@@ -188,7 +191,9 @@ class Evaluator:
             asked = xp.astype(needed, chosen.dtype) * theta.shape[-2]
         return ValueAndGrad(*spread), asked
 
-    def _masked(self, found: ValueAndGrad, active: Array | None) -> ValueAndGrad:
+    def _masked(
+        self, found: ValueAndGrad, active: Array | None, served: Any
+    ) -> ValueAndGrad:
         """Put the rows that are idle or not finite outside the support, and count them."""
         ops, xp, ledger, gradient = self.ops, self.xp, self.ledger, found.gradient
         total = (
@@ -196,7 +201,7 @@ class Evaluator:
         )
         good = xp.isfinite(total)
         if not ops.known_all_true(good):
-            bad = ~good if active is None else active & ~good
+            bad = (~good if active is None else active & ~good) & served
             ledger.rejected = ledger.rejected + xp.count_nonzero(bad, axis=-1)
             if ledger.first_error:
                 raised = bad & (found.value == RAISED)

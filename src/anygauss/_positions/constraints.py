@@ -167,7 +167,7 @@ class CorrelationCholesky(BuiltIn):
         rows = _fill_triangle(ops, xp.sinh(u), size, -1) + ops.eye(size)
         squares = ops.dot(rows, rows)
         log_cosh = xp.logaddexp(u, -u) - math.log(2)
-        shrinkage = ops.dot(xp.log(squares), ops.array(np.arange(size) / 2 + 1))
+        shrinkage = ops.dot(xp.log(squares), ops.as_float(ops.arange(size)) / 2 + 1)
         return rows / xp.sqrt(squares)[..., None], xp.sum(log_cosh, axis=-1) - shrinkage
 
     def inverse(self, x: Array) -> Array:
@@ -192,7 +192,7 @@ class PositiveDefinite(BuiltIn):
         entries = _fill_triangle(ops, u, size, 0)
         logs = xp.linalg.diagonal(entries)
         factor = xp.where(ops.eye(size) > 0, xp.exp(logs)[..., None], entries)
-        powers = ops.array(size + 1 - np.arange(size))
+        powers = size + 1 - ops.as_float(ops.arange(size))
         return factor @ factor.mT, ops.dot(logs, powers) + size * math.log(2)
 
     def inverse(self, x: Array) -> Array:
@@ -237,10 +237,12 @@ def _side(entries: int) -> int:
 
 def _fill_triangle(ops: Ops, entries: Array, size: int, diagonal: int) -> Array:
     xp, batch_shape, total = ops.xp, entries.shape[:-1], entries.shape[-1]
-    source = np.full((size, size), total)
-    source[np.tril_indices(size, diagonal)] = np.arange(total)
+    # The indices are made on the device, since an upload would wait for it.
+    columns = ops.arange(size)
+    last = columns[:, None] + diagonal  # Each row's last column in the triangle.
+    source = xp.where(columns <= last, last * (last + 1) // 2 + columns, total)
     padded = xp.concat([entries, ops.full((*batch_shape, 1), 0.0)], axis=-1)
-    filled = xp.take(padded, ops.integers(source.ravel()), axis=-1)
+    filled = xp.take(padded, xp.reshape(source, (-1,)), axis=-1)
     return xp.reshape(filled, (*batch_shape, size, size))
 
 
