@@ -31,4 +31,5 @@ def along_curve(ops: Ops, rows: Array) -> Array:
     digits = np.arange(2**levels)[:, None] >> np.arange(levels) & 1
     spaced = ops.array(digits @ 2.0 ** (dim * np.arange(levels)))
     terms = xp.reshape(xp.take(spaced, xp.reshape(cells, (-1,))), cells.shape)
-    return xp.argsort(terms @ ops.array(2.0 ** np.arange(dim)))
+    keys = terms @ ops.array(2.0 ** np.arange(dim))
+    return xp.argsort(keys, stable=True)  # So that all libraries break ties alike.
