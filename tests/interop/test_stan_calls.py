@@ -53,6 +53,12 @@ def test_c_fills_in_its_span_of_rows_and_frees_each_message(with_gradients):
     assert freed == [b"rejected"]
 
 
+def test_c_is_given_doubles_in_its_own_order():
+    job = Job.of(np.asfortranarray(ROWS, np.float32), False, gradients=False)
+    ThroughC(c_model(b"", []))(job, 0, 4)
+    np.testing.assert_equal(job.values, [-81, -2.5, -np.inf, -12.5])
+
+
 def test_a_bad_index_in_c_is_raised():
     call = ThroughC(c_model(b"index 3 out of range", []))
     with pytest.raises(IndexError, match="index 3"):

@@ -231,6 +231,6 @@ def _better_length(chains: Chains, jumps: Jumps) -> float:
     elasticity = np.average(jumps.growth / jumps.squared, weights=weights)
     # The elasticity is noisy, so check that there is room. Short jumps grow with the
     # square of the length, and gain little once their autocorrelation is under a half.
-    room = math.log(states * np.average(slowness, weights=weights)) / 2
+    room = np.log(states * np.average(slowness, weights=weights)) / 2
     length = chains.length * math.exp(np.clip(min(elasticity - 1, room), -0.3, 0.6))
     return max(min(length, _most_steps(chains) * chains.step_size), math.pi / 2)

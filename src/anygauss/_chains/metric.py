@@ -55,7 +55,7 @@ def fit_metric(draws: Array, scores: Array, most: int = MOST_DIRECTIONS) -> Fact
         if dim > 2 * rows:
             span = np.concatenate([x, g])
             squares, axes = np.linalg.eigh(span @ span.T)
-            sound = squares > 1e-12 * squares[-1]
+            sound = squares >= 1e-12 * squares[-1]
             lengths, axes = np.sqrt(squares[sound]), axes[:, sound]
             x, g = np.split(axes * lengths, 2)
 

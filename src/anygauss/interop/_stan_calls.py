@@ -6,6 +6,8 @@ import ctypes
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from anygauss._backend.protocol import Array
 
 
@@ -16,6 +18,13 @@ class Job(NamedTuple):
     jacobian: bool
     values: Array
     gradients: Array | None
+
+    @classmethod
+    def of(cls, rows: Array, jacobian: bool, gradients: bool) -> Job:
+        """Lay rows out as C reads them, since it checks nothing."""
+        rows = np.array(rows, float, order="C")
+        room = np.empty(rows.shape) if gradients else None
+        return cls(rows, jacobian, np.empty(len(rows)), room)
 
 
 class ThroughPython:

@@ -28,7 +28,7 @@ _ONE_CALLER = threading.RLock()
 
 
 class StanRows:
-    """A model's functions of contiguous rows of doubles. A rejected one has a value of -inf."""
+    """A model's functions of rows. A row that Stan rejects has a log density of -inf."""
 
     def __init__(self, model: Any) -> None:
         self.model, self._call = model, caller_for(model)
@@ -38,13 +38,13 @@ class StanRows:
 
     def values(self, rows: Array, jacobian: bool) -> Array:
         """Give the log densities, `[n]`, with all their constants."""
-        job = Job(rows, jacobian, np.empty(len(rows)), None)
+        job = Job.of(rows, jacobian, gradients=False)
         self._share("value", job)
         return job.values
 
     def values_and_gradients(self, rows: Array, jacobian: bool) -> tuple[Array, Array]:
         """Give them with their gradients, `[n, d]`."""
-        job = Job(rows, jacobian, np.empty(len(rows)), np.empty(rows.shape))
+        job = Job.of(rows, jacobian, gradients=True)
         self._share("gradient", job)
         return job.values, job.gradients
 

@@ -79,11 +79,11 @@ class PackedGradient(FlatGradient):
     def of_rows(self, layout: Layout) -> Callable[[Array], tuple[Array, Array]]:
         slices = self._packing.slices
         ours = np.r_[*(slices[str(name)] for (name,) in layout.paths)]
-        theirs = np.argsort(ours)
+        theirs, convert = np.argsort(ours), layout.ops.array
 
         def function(rows: Array) -> tuple[Array, Array]:
             values, gradients = self._function(rows.take(theirs, axis=1))
-            return values, gradients.take(ours, axis=1)
+            return convert(values), convert(gradients.take(ours, axis=1))
 
         return function
 
