@@ -130,7 +130,7 @@ def test_the_density_never_sees_a_position_that_is_not_finite(
 
     target = ag.Target(log_density, batched=True, constraints=constraint)
     with suppress(ag.AnyGaussError):
-        method(target, np.array([1.0, 2.0]))
+        method(target, np.array([1.0, 2.0]), max_evaluations=100_000)
     assert len(finite) > 2
     assert all(finite)
 

@@ -303,3 +303,20 @@ def test_no_method_exceeds_its_budget(method, limit):
     else:
         assert ConcernKind.BUDGET in kinds(result)
         assert np.isfinite(result.draws).all()
+
+
+@pytest.mark.parametrize("seed", [0, 5, 12])
+def test_draws_that_pile_up_at_an_overflow_are_improper(seed):
+    target = ag.Target(
+        lambda x: 0 * x.sum(-1),
+        batched=True,
+        constraints=ag.constraints.positive_ordered,
+    )
+    with pytest.warns(ag.UnreliableWarning, match="improper"):
+        ag.fit(target, np.array([1.0, 2.0]), max_evaluations=30_000, rng=seed)
+
+
+def test_a_proper_posterior_may_end_at_the_log_of_the_largest_number():
+    centre = np.log(np.finfo(float).max) - 0.3
+    post = ag.fit(lambda x: -50 * (x - centre) ** 2, centre - 1, rng=0)
+    assert post.reliable

@@ -175,7 +175,7 @@ def runaways(problem: Problem, chains: Chains) -> Array:
     """Mark the coordinates along which the posterior seems to have no end.
 
     Either their spread has more than doubled, three lessons in a row; or, for the one
-    that has grown most, the density is no lower a billion times further out; or the draws run level
+    that has grown most, the density is no lower a billion times further out; or the draws run
     up to an overflow.
     """
     spreads, draws = np.array(chains.spreads[-4:]), chains.notebook.read().draws
@@ -194,7 +194,7 @@ def runaways(problem: Problem, chains: Chains) -> Array:
                 log_densities, None, np.concatenate([ends, far])
             ).reshape(2, 2)
         growing[widest] |= np.any(beyond > near - 1)
-    if np.ptp(draws, axis=0).max() > hazards.WIDE:
+    if hazards.may_be_cut(problem.host, draws.min(axis=0), draws.max(axis=0)).any():
         growing |= problem.run_from_host(
             hazards.cut_by_rounding, None, np.resize(draws[::-1], (400, problem.dim))
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from anygauss._backend.ops import Ops
 from anygauss._backend.protocol import Array
 from anygauss._density.problem import Problem
 from anygauss._density.quiet import quietly
@@ -11,7 +12,7 @@ from anygauss._distributions import factored
 from anygauss._distributions.factored import Factored
 from anygauss._inference.proposals import Batch
 
-WIDE = 20.0
+_WIDE = 20.0
 """A range that a log scale can have only by spanning nine orders of magnitude."""
 
 _EDGE = 0.15
@@ -37,21 +38,26 @@ def degenerate(problem: Problem, gaussian: Factored) -> Array:
     return ratio > ops.eps**-0.6
 
 
-def cut_by_rounding(problem: Problem, _: None, draws: Array) -> Array:
-    """Mark the coordinates whose `[..., n, d]` draws run level up to an overflow.
+def may_be_cut(ops: Ops, low: Array, high: Array) -> Array:
+    """Mark the ranges that are very wide, or that end where exp(u) overflows."""
+    return (high - low > _WIDE) | (ops.xp.abs(high - math.log(ops.huge)) < 0.5)
 
-    An improper tail ends where exp(u) becomes 0 or infinite, and then looks proper. The
-    widest coordinate is tried a little beyond each end.
+
+def cut_by_rounding(problem: Problem, _: None, draws: Array) -> Array:
+    """Mark the coordinates whose `[..., n, d]` draws run up to an overflow.
+
+    An improper tail ends where exp(u) becomes 0 or infinite, and then looks proper. One
+    that rises piles its draws up there. Such a coordinate is tried a little beyond each end.
     """
     ops, xp = problem.ops, problem.xp
-    ranges = xp.max(draws, axis=-2) - xp.min(draws, axis=-2)
-    wide = xp.max(ranges, axis=-1) > WIDE
+    low, high = xp.min(draws, axis=-2), xp.max(draws, axis=-2)
+    ranges, doubtful = high - low, may_be_cut(ops, low, high)
 
     def cut() -> Array:
         # Where exp(u), its square or 1 − logistic(u) leaves the dtype's range.
         top, bottom = math.log(ops.huge), -math.log(ops.tiny) - math.log(ops.eps)
         limits = ops.array([top, bottom, top / 2, bottom / 2, -math.log(ops.eps)])
-        ends = xp.stack([xp.min(draws, axis=-2), xp.max(draws, axis=-2)], axis=-2)
+        ends = xp.stack([low, high], axis=-2)
         reach = _EDGE * ranges[..., None, :]
         crowded = xp.stack(
             [
@@ -63,7 +69,7 @@ def cut_by_rounding(problem: Problem, _: None, draws: Array) -> Array:
             axis=-2,
         )
         gaps = xp.min(xp.abs(xp.abs(ends)[..., None] - limits), axis=-1)
-        suspect = (crowded > 0.02) & (gaps < reach / 3) & (ranges[..., None, :] > WIDE)
+        suspect = (crowded > 0.02) & (gaps < reach / 3) & doubtful[..., None, :]
         axis = (
             ops.arange(problem.dim)
             == xp.argmax(ops.as_float(suspect), axis=-1)[..., None]
@@ -78,7 +84,7 @@ def cut_by_rounding(problem: Problem, _: None, draws: Array) -> Array:
             walled = problem.density(beyond, xp.any(suspect, axis=-1)) == -math.inf
         return xp.any(suspect & axis & walled[..., None], axis=-2)
 
-    return problem.when(wide, cut, xp.zeros_like(ranges, dtype=xp.bool))
+    return problem.when(xp.any(doubtful, axis=-1), cut, xp.zeros_like(doubtful))
 
 
 def raised_mass(problem: Problem, _: None, gaussian: Factored, batch: Batch) -> Array:
