@@ -121,10 +121,6 @@ class Problem:
         carried, outputs = self.backend.scan(counted, self._pack(state), steps)
         return self._unpack(carried), outputs
 
-    def repeat(self, step: Callable[[State], State], state: State, steps: int) -> State:
-        """Apply `step` a fixed number of times."""
-        return self.scan(lambda state, _: (step(state), None), state, steps)[0]
-
     def when(self, needed: Array, compute: Callable[[], State], other: State) -> State:
         """Give `compute()` where `needed`, and `other` elsewhere. Skips it if it can."""
 

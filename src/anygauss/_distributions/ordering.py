@@ -13,7 +13,7 @@ from anygauss._backend.ops import Ops
 from anygauss._backend.protocol import Array
 
 MOST_DIMENSIONS = 8
-"""Beyond, a row's neighbours share little more than its signs, and nothing is gained."""
+"""Beyond, a row's neighbours share little more than its signs, and little is gained."""
 
 _HALVINGS = 12
 """Of the space. They leave about one of 4000 rows in each cell."""

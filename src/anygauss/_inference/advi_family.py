@@ -104,6 +104,7 @@ def estimator(
     # This excess on its diagonal keeps I + CCᵀ regular when CCᵀ dwarfs the identity.
     excess = 1 + 4 * ops.eps * identity
     # B's upper triangle stays zero.
+    # B is triangular.
     free = ops.as_float(ops.arange(rank)[:, None] <= ops.arange(dim))
 
     def estimate(parameters: Array, normals: Array) -> Estimate:

@@ -55,9 +55,8 @@ class ThroughC:
         pointer, flag = ctypes.c_void_p, ctypes.c_bool
 
         def function(name: str, *argument_types: Any) -> Any:
-            found = model.stanlib[
-                name
-            ]  # Indexing gives a copy, whose types are ours to set.
+            # Indexing gives a copy, whose types are ours to set.
+            found = model.stanlib[name]
             found.argtypes = argument_types
             return found
 
@@ -68,11 +67,8 @@ class ThroughC:
         self._free = function("bs_free_error_msg", pointer)
 
     def __call__(self, job: Job, start: int, stop: int) -> None:
-        rows, values, size = (
-            _address(job.rows),
-            _address(job.values),
-            job.rows[0].nbytes,
-        )
+        rows, values = _address(job.rows), _address(job.values)
+        size = job.rows[0].nbytes
         gradients = job.gradients is not None and _address(job.gradients)
         model, jacobian, message = self._model.model, job.jacobian, ctypes.c_void_p()
         error = ctypes.addressof(message)
